@@ -1,8 +1,8 @@
 """Usage: builds.py [BASELINE.json]
 
 Builds, rebuilds and pushes the default A100 image beside a hand-written one of the same versions, and prints ratios.
-It takes about 40 minutes and 35 GB on two cores, and needs `docker-registry` on PATH and an otherwise idle machine.
-With a file named, the baseline's figures are kept there and not measured again.
+It takes about 50 minutes and 35 GB on two cores, and needs `docker-registry` on PATH and an otherwise idle machine.
+With a file named, the baseline is built only once: its figures stay in the file, and its image in the engine.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -106,9 +107,7 @@ def measure_baseline() -> dict[str, float]:
     flags = [f"--build-arg={name}={value}" for name, value in arguments.items()]
     flags += [f"--secret=id=ca,src={bundle}"] if (bundle := os.environ.get("SSL_CERT_FILE")) else []
     flags += ["--no-cache", "--network=host", f"--tag={BY_HAND}", f"--file={HERE / 'by_hand.Dockerfile'}"]
-    figures = {"cold": once("docker", "buildx", "build", *flags, str(HERE)), "size": gigabytes(BY_HAND)}
-    with empty_registry() as registry:
-        return figures | {"push": registry.push(BY_HAND)}
+    return {"cold": once("docker", "buildx", "build", *flags, str(HERE)), "size": gigabytes(BY_HAND)}
 
 
 def build(tag: str, *flags: str) -> float:
@@ -131,6 +130,18 @@ def measure_stack(baseline: dict[str, float]) -> None:
     show("Bytes not shared", gigabytes(H100) - shared_gigabytes(H100, A100), gigabytes(H100), "GB", 0.03)
 
 
+def first_push(image: str) -> float:
+    with empty_registry() as registry:
+        return registry.push(image)
+
+
+def measure_first_push() -> None:
+    # In turns: on a shared machine, one push differs from the same push an hour later by a fifth.
+    rounds = [(first_push(A100), first_push(BY_HAND)) for _ in range(3)]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    show("First push", ours, theirs, "s", 0.6)
+
+
 def measure_changes(baseline: dict[str, float]) -> None:
     Path("pyproject.toml").write_text(PYPROJECT.format(""))
     Path("train.py").write_text("")
@@ -138,7 +149,6 @@ def measure_changes(baseline: dict[str, float]) -> None:
     build(PROJECT)
     show("Nothing changed", build(PROJECT), baseline["cold"], "s", 0.005)
     with empty_registry() as registry:
-        show("First push", registry.push(A100), baseline["push"], "s", 0.6)
         registry.push(PROJECT)
         before = registry.megabytes()
         Path("pyproject.toml").write_text(PYPROJECT.format(', "tabulate"'))
@@ -181,10 +191,12 @@ def main(kept: Path | None) -> int:
                 kept.write_text(json.dumps(baseline))
             os.environ.update(XDG_CACHE_HOME=caches, XDG_STATE_HOME=caches)
             measure_stack(baseline)
+            measure_first_push()
             measure_optimizers()
             measure_changes(baseline)
         finally:
-            subprocess.run(["docker", "rmi", *IMAGES], capture_output=True)
+            made = [image for image in IMAGES if image != BY_HAND or not kept]
+            subprocess.run(["docker", "rmi", *made], capture_output=True)
     print(f"Missed: {', '.join(missed)}" if missed else "Every target is met.")
     return bool(missed)
 

@@ -22,6 +22,7 @@ make_venv "$REPO/.venv-dev" --editable . --group dev
 export PATH=$VENV/bin:$VENV/tools/bin:$PATH
 [ -x "$VENV/tools/bin/cosign" ] || conda_install actionlint shellcheck "cosign>=3.0.4" oras jq
 command -v apptainer >/dev/null || conda_install apptainer
+command -v gcc >/dev/null || conda_install gcc binutils
 command -v docker-registry >/dev/null || unpack_registry
 ensure_engine
 ensure_buildx

@@ -15,7 +15,7 @@ FROM ${INSTALLER_IMAGE} AS installers
 COPY build/online.sh build/bootstrap.sh build/installers.txt /installers/
 RUN --mount=type=secret,id=ca --mount=type=secret,id=indexes \
     sh /installers/online.sh sh /installers/bootstrap.sh
-COPY build/install-wheels.sh build/trim.py build/unused.txt /installers/
+COPY build/install-wheels.sh build/trim.py build/unused.txt build/stripped.txt /installers/
 
 
 # Python, gcc 13, libaio and the RDMA libraries, from conda-forge.

@@ -94,6 +94,18 @@ print(len(listed) > 5000, [name for name in listed if not os.path.lexists(name)]
     assert inside('cd /opt/envforge; python -c "$SCRIPT"', f"--env=SCRIPT={script}") == "True []"
 
 
+def test_pips_records_have_the_hash_of_each_library(inside):
+    script = """
+import base64, hashlib, importlib.metadata
+libraries = [file for package in importlib.metadata.distributions() for file in package.files if ".so" in file.suffixes]
+libraries = [file for file in libraries if file.hash]
+digests = {file: base64.urlsafe_b64encode(hashlib.sha256(file.read_binary()).digest()).decode() for file in libraries}
+print(len(libraries) > 100, [file for file in libraries if digests[file] != file.hash.value + "="])
+"""
+    assert inside('python -c "$SCRIPT"', f"--env=SCRIPT={script}") == "True []"
+    assert ".debug_info" not in inside("readelf -SW /opt/envforge/lib/python3*/site-packages/triton/_C/libtriton.so")
+
+
 def test_building_again_reuses_the_report_until_a_check_fails(a100_build, tmp_path):
     build = ("build", "--gpu", "a100", "--tag", a100_build["image"], "--json")
     first, again = (run_envforge(*build, cwd=tmp_path) for _ in range(2))

@@ -1,46 +1,68 @@
 """Usage: trim.py PREFIX
 
-Deletes what unused.txt lists, and takes it out of conda's and pip's records, so that they stay true.
+Deletes what unused.txt lists and strips what stripped.txt lists. conda's and pip's records are corrected to match.
 """
 
 from __future__ import annotations
 
+import base64
 import csv
+import hashlib
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 
-def forget_in_conda(record: Path, gone: set[str]) -> None:
+def listed(name: str, prefix: Path) -> set[Path]:
+    lines = Path(__file__).with_name(name).read_text().splitlines()
+    paths = (path for line in lines if line and line[0] != "#" for path in prefix.glob(line) if not path.is_dir())
+    # conda links lib/python3.1 to lib/python3.12, and the records know each file by one name.
+    return {path.parent.resolve() / path.name for path in paths}
+
+
+def has_debug_information(library: Path) -> bool:
+    return b".debug_info" in subprocess.check_output(["readelf", "--section-headers", "--wide", library])
+
+
+def correct_conda(record: Path, gone: set[Path]) -> None:
     package = json.loads(record.read_text())
-    if gone.intersection(package["files"]):
-        package["files"] = [name for name in package["files"] if name not in gone]
-        package["paths_data"]["paths"] = [row for row in package["paths_data"]["paths"] if row["_path"] not in gone]
+    if names := {name for name in package["files"] if record.parents[1] / name in gone}:
+        package["files"] = [name for name in package["files"] if name not in names]
+        package["paths_data"]["paths"] = [row for row in package["paths_data"]["paths"] if row["_path"] not in names]
         record.write_text(json.dumps(package, indent=2))
 
 
-def forget_in_pip(record: Path, site_packages: str, gone: set[str]) -> None:
-    rows = list(csv.reader(record.read_text(encoding="utf-8").splitlines()))
-    kept = [row for row in rows if row and os.path.normpath(f"{site_packages}/{row[0]}") not in gone]
-    if len(kept) < len(rows):
+def hash_and_size(path: Path) -> list[str]:
+    content = path.read_bytes()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    return [f"sha256={digest}", str(len(content))]
+
+
+def correct_pip(record: Path, gone: set[Path], stripped: set[Path]) -> None:
+    rows = [row for row in csv.reader(record.read_text(encoding="utf-8").splitlines()) if row]
+    corrected = []
+    for row in rows:
+        if (path := Path(os.path.normpath(record.parents[1] / row[0]))) not in gone:
+            corrected.append([row[0], *hash_and_size(path)] if path in stripped else row)
+    if corrected != rows:
         with record.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(kept)
+            csv.writer(file, lineterminator="\n").writerows(corrected)
 
 
 def main(prefix: Path) -> None:
-    lines = Path(__file__).with_name("unused.txt").read_text().splitlines()
-    paths = {path for line in lines if line and line[0] != "#" for path in prefix.glob(line) if not path.is_dir()}
-    gone = {str(path.relative_to(prefix)) for path in paths}
-    for path in paths:
-        # One file can be reached through two folders.
-        path.unlink(missing_ok=True)
-    if gone:
+    for path in (gone := listed("unused.txt", prefix)):
+        path.unlink()
+    # Only once: stripping a library again would copy it into every later layer.
+    for library in (stripped := set(filter(has_debug_information, listed("stripped.txt", prefix)))):
+        subprocess.run(["strip", "--strip-debug", library], check=True)
+    if gone or stripped:
         for record in prefix.glob("conda-meta/*.json"):
-            forget_in_conda(record, gone)
-        for record in prefix.glob("lib/*/site-packages/*.dist-info/RECORD"):
-            forget_in_pip(record, str(record.parents[1].relative_to(prefix)), gone)
+            correct_conda(record, gone)
+        for record in {path.resolve() for path in prefix.glob("lib/*/site-packages/*.dist-info/RECORD")}:
+            correct_pip(record, gone, stripped)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]).resolve())

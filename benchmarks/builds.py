@@ -29,8 +29,8 @@ from envforge.image.base import on_local_base
 from envforge.lock.pypi import stack_requirements
 
 HERE = Path(__file__).resolve().parent
-IMAGES = [f"envforge-benchmark:{name}" for name in ("by-hand", "a100", "h100", "no-ops", "project")]
-BY_HAND, A100, H100, NO_OPS, PROJECT = IMAGES
+_NAMES = ("by-hand", f"base-{time.time_ns()}", "a100", "h100", "no-ops", "project")
+BY_HAND, BASE, A100, H100, NO_OPS, PROJECT = IMAGES = [f"envforge-benchmark:{name}" for name in _NAMES]
 PYPROJECT = '[project]\nname = "train"\nversion = "1"\ndependencies = ["transformers", "accelerate", "datasets"{}]\n'
 missed: list[str] = []
 
@@ -110,6 +110,14 @@ def measure_baseline() -> dict[str, float]:
     return {"cold": once("docker", "buildx", "build", *flags, str(HERE)), "size": gigabytes(BY_HAND)}
 
 
+def make_unseen_base() -> None:
+    """The default base under one more file, so that no layer or object of an earlier run can stand in for the work."""
+    default = on_local_base(api.lock(api.Request(gpu=("a100",))), Docker(), api.Progress()).base_image
+    dockerfile = f"FROM {default}\nRUN echo {BASE} > /benchmark"
+    command = ["docker", "buildx", "build", "--quiet", "--network=none", f"--tag={BASE}", "-"]
+    subprocess.run(command, input=dockerfile, text=True, check=True, stdout=subprocess.DEVNULL)
+
+
 def build(tag: str, *flags: str) -> float:
     return once(ENVFORGE, "build", "--network=host", "--tag", tag, *flags)
 
@@ -179,7 +187,7 @@ def measure_optimizers() -> None:
         rounds = [(steps(A100, "prebuilt"), steps(NO_OPS, "stock")) for _ in range(5)]
     for name in rounds[0][0]:
         prebuilt, stock = (min(turn[side][name] for turn in rounds) for side in (0, 1))
-        show(f"A step of {name}", prebuilt, stock, "ms", None)
+        show(f"A step of {name}", prebuilt, stock, "ms", 1.1)
 
 
 def main(kept: Path | None) -> int:
@@ -189,7 +197,8 @@ def main(kept: Path | None) -> int:
             baseline = json.loads(kept.read_text()) if kept and kept.exists() else measure_baseline()
             if kept:
                 kept.write_text(json.dumps(baseline))
-            os.environ.update(XDG_CACHE_HOME=caches, XDG_STATE_HOME=caches)
+            make_unseen_base()
+            os.environ.update(XDG_CACHE_HOME=caches, XDG_STATE_HOME=caches, ENVFORGE_BASE_IMAGE=BASE)
             measure_stack(baseline)
             measure_first_push()
             measure_optimizers()

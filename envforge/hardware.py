@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import csv
-import re
 import subprocess
-from pathlib import Path
 
 from envforge.catalog import Catalog, load_catalog
 from envforge.errors import InputError
@@ -20,19 +18,6 @@ def local_gpus() -> tuple[list[str], str]:
     catalog = load_catalog()
     families = {_family(name, index, catalog) for index, (name, _) in enumerate(rows)}
     return sorted(families), rows[0][1]
-
-
-def fingerprint() -> str:
-    """This machine's CPU, cards and driver."""
-    try:
-        cards = _query("uuid,driver_version")
-    except InputError:
-        cards = []
-    cpuinfo = Path("/proc/cpuinfo")
-    cpu = re.findall(
-        r"^(?:model name|flags|Features)\s*:.*", cpuinfo.read_text() if cpuinfo.exists() else "", re.MULTILINE
-    )
-    return f"{sorted(set(cpu))} {cards}"
 
 
 def _family(name: str, index: int, catalog: Catalog) -> str:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from envforge.engine import Docker, connect_builder
 from envforge.errors import InputError
 from envforge.fields import image_reference
-from envforge.hardware import fingerprint
 from envforge.image.base import on_local_base
 from envforge.image.build import BuildOptions, build_image
 from envforge.lock import Lock
 from envforge.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report, validate
+from envforge.validate.machine import describe_machine
 from envforge.validate.store import recall_from, remember_machine
 
 
@@ -53,6 +53,7 @@ def build(
     docker = connect_builder(options.engine)
     docker.require_buildx()
     image = build_image(on_local_base(lock, docker, progress), docker, options, progress)
+    image = docker.twin(image, tag) or image
     report = _prove(image, lock, docker, progress, afresh=options.no_cache) if validated else None
     if report and report.level == "failed":
         return Built(image, None, report)
@@ -63,7 +64,7 @@ def build(
 
 
 def _prove(image: str, lock: Lock, docker: Docker, progress: Progress, *, afresh: bool) -> Report:
-    machine = f"{docker.identity()}\n{fingerprint()}"
+    machine = describe_machine(docker, image)
     if not afresh and (earlier := recall_from(machine, image)):
         progress.note(f"This image was validated on this hardware at {earlier.created}, and that report stands.")
         return earlier

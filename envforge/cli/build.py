@@ -23,6 +23,7 @@ from envforge.pipeline import build, check_image, check_tag
 @option("--no-validate", is_flag=True, help="Tag the image without proving it.")
 @option("--no-cache", is_flag=True, help="Build every layer, and validate, afresh.")
 @option("--cache-from", multiple=True, metavar="IMAGE", help="Reuse the layers of an image in a registry. Repeats.")
+@option("--jobs", type=click.IntRange(min=1), help="Compilers to run at once. [default: by cores and memory]")
 @option("--network", type=click.Choice(["default", "host", "none"]), help="For the build's downloads.")
 @option("--min-free-gb", type=click.FloatRange(min=0), help="The disk space to insist on before building.")
 @engine_option
@@ -35,6 +36,7 @@ def command(
     no_validate: bool,
     no_cache: bool,
     cache_from: tuple[str, ...],
+    jobs: int | None,
     network: str | None,
     min_free_gb: float | None,
     engine: str | None,
@@ -55,7 +57,7 @@ def command(
     lock = project.current_lock(locked=locked)
     show_stack(lock)
     with TerminalProgress() as progress:
-        options = BuildOptions(project.inputs.indexes, network, no_cache, min_free_gb, engine, cache_from)
+        options = BuildOptions(project.inputs.indexes, network, no_cache, min_free_gb, engine, cache_from, jobs)
         built = build(lock, tag=tag, validated=not no_validate, options=options, progress=progress)
     if built.report:
         present(built.report, report_files)

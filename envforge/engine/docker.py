@@ -58,6 +58,15 @@ class Docker(Engine):
             return details
         raise ExternalError(f"{image} is not in the engine and cannot be pulled: {gist(answer.stderr)}", fix=fix)
 
+    def twin(self, image: str, name: str) -> str | None:
+        """The id that `name` has, if its files and settings are the image's.
+
+        Docker's containerd store gives every build a new id, even one that came whole from the cache.
+        """
+        own, other = self.inspect(image), self.inspect(name)
+        same = own and other and all(own[part] == other[part] for part in ("RootFS", "Config"))
+        return str(other["Id"]) if other and same else None
+
     def has_image_labelled(self, labels: Mapping[str, str]) -> bool:
         return bool(
             self._run("image", "ls", "--quiet", *(f"--filter=label={key}={value}" for key, value in labels.items()))

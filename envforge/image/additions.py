@@ -7,13 +7,11 @@ import re
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
 
 import jinja2
 import jinja2.sandbox
 
 from envforge.errors import InputError
-from envforge.fields import url_file_name
 from envforge.image.layers import requirement_of
 from envforge.image.tree import tagged_version
 from envforge.lock import Lock
@@ -47,12 +45,6 @@ def sources(lock: Lock) -> list[Source]:
     return [
         Source(package.name, " ".join(requirement_of(package)), package.build) for package in lock.pypi if package.build
     ]
-
-
-def local_wheels(lock: Lock) -> dict[str, Path]:
-    """By their place in the context."""
-    urls = (package.url for package in lock.pypi if package.url and package.url.startswith("file:"))
-    return {f"wheels/{url_file_name(url)}": Path(unquote(url.removeprefix("file:"))) for url in urls}
 
 
 def image_variables(lock: Lock) -> dict[str, str]:

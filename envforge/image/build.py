@@ -18,7 +18,7 @@ from envforge.engine import Docker
 from envforge.engine.docker import platform_of
 from envforge.errors import ExternalError, InputError
 from envforge.image.base import LOCAL_BASE, measure_base
-from envforge.image.context import render
+from envforge.image.context import TOOLCHAIN_LABEL, render, toolchain_id
 from envforge.indexes import Indexes
 from envforge.lock import Lock
 from envforge.progress import Progress
@@ -51,6 +51,8 @@ class BuildOptions:
     engine: str | None = None
     cache_from: tuple[str, ...] = ()
     """Images in a registry, built by envforge, whose layers may be reused."""
+    jobs: int | None = None
+    """Compilers to run at once. By default, as many as the cores and memory allow."""
 
 
 def build_image(lock: Lock, docker: Docker, options: BuildOptions, progress: Progress) -> str:
@@ -59,7 +61,7 @@ def build_image(lock: Lock, docker: Docker, options: BuildOptions, progress: Pro
     with tempfile.TemporaryDirectory(prefix="envforge-") as name:
         folder = Path(name)
         render(lock).write(folder / "context")
-        flags += ["--iidfile", str(folder / "id"), *_secrets(lock, options.indexes, folder)]
+        flags += ["--iidfile", str(folder / "id"), *_secrets(lock, options, folder)]
         flags += [f"--build-arg={variable}" for variable in _PROXY_VARIABLES if os.environ.get(variable)]
         flags += [f"--network={options.network or _default_network(docker, progress)}"]
         flags += ["--no-cache"] if options.no_cache else []
@@ -84,8 +86,7 @@ def _preflight(lock: Lock, docker: Docker, options: BuildOptions, progress: Prog
     if not base.glibc or parts(base.glibc) < parts(tools.glibc):
         has = f"glibc {base.glibc}" if base.glibc else "no glibc"
         raise InputError(f"{lock.base_image} has {has}, and the image needs {tools.glibc}", fix="Choose a newer base.")
-    same_layers = {f"envforge.{part}": getattr(stack, part) for part in ("python", "torch", "cuda")}
-    warm = not options.no_cache and docker.has_image_labelled(same_layers)
+    warm = not options.no_cache and docker.has_image_labelled({TOOLCHAIN_LABEL: toolchain_id(lock)})
     needed = options.min_free_gb if options.min_free_gb is not None else WARM_BUILD_GB if warm else COLD_BUILD_GB
     if base.free_bytes < needed * GB:
         raise ExternalError(
@@ -107,8 +108,9 @@ def _default_network(docker: Docker, progress: Progress) -> str:
     return "host"
 
 
-def _secrets(lock: Lock, indexes: Indexes, folder: Path) -> list[str]:
-    """URLs can hold passwords, so mirrors travel as a secret too."""
+def _secrets(lock: Lock, options: BuildOptions, folder: Path) -> list[str]:
+    """Mirrors travel so because a URL can hold a password, and the settings because they must change no layer."""
+    indexes = options.indexes
     mirrors = {
         "INDEX_URL": indexes.index_url,
         "TORCH_INDEX_URL": indexes.torch_index_url,
@@ -126,6 +128,8 @@ def _secrets(lock: Lock, indexes: Indexes, folder: Path) -> list[str]:
         "indexes": "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()).encode(),
         "netrc": indexes.netrc(package.url for package in lock.pypi if package.url).encode(),
         "ca": indexes.ca_bundle.read_bytes() if indexes.ca_bundle else b"",
+        "jobs": str(options.jobs or "").encode(),
+        "afresh": b"1" if options.no_cache else b"",
     }
     # Copied here because --secret would split a path at its commas.
     for name, content in secrets.items():

@@ -22,6 +22,7 @@ from envforge.versions import parts
 PREFIX = "/opt/envforge"
 LOCK_PATH = f"{PREFIX}/share/envforge/envforge.lock"
 CONSTRAINTS_PATH = f"{PREFIX}/share/envforge/constraints.txt"
+TOOLCHAIN_LABEL = "envforge.toolchain"
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel; beside it in a checkout.
@@ -39,7 +40,8 @@ def render(lock: Lock, catalog: Catalog | None = None) -> Context:
     cpu = catalog.cpu(stack.cpu)
     cuda_home = "/usr/local/cuda" if stack.nvcc == "base" else "/opt/cuda"
     stack_layers, deepspeed, user = layers.stack_layers(lock), layers.deepspeed_layer(lock), layers.user_layers(lock)
-    sources, wheels, code = additions.sources(lock), additions.local_wheels(lock), lock.declared.code
+    sources, code = additions.sources(lock), lock.declared.code
+    wheels = {place: path for layer in user for place, path in layer.local_wheels.items()}
     more_conda = any(package.group == "user" for package in lock.conda)
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -62,7 +64,6 @@ def render(lock: Lock, catalog: Catalog | None = None) -> Context:
         "user_layers": user,
         "sources": sources,
         "more_conda": more_conda,
-        "has_local_wheels": bool(wheels),
         "own_variables": additions.image_variables(lock),
         "own_block": additions.own_block(lock),
         "code": code,
@@ -72,7 +73,7 @@ def render(lock: Lock, catalog: Catalog | None = None) -> Context:
         "arch_list": ";".join(stack.archs),
         "march": _MARCH_BEFORE_GCC_11.get(cpu.march, cpu.march) if parts(stack.gcc) < (11,) else cpu.march,
         "simd": cpu.simd,
-        "object_cache_id": _object_cache_id(lock),
+        "toolchain_id": toolchain_id(lock),
         "environment": _environment(stack),
         "labels": _labels(lock),
     }
@@ -80,7 +81,7 @@ def render(lock: Lock, catalog: Catalog | None = None) -> Context:
     helpers = {"build_source.py": sources, "add_conda.py": more_conda, "install-apt.sh": lock.request.apt}
     files = {
         "Dockerfile": jinja.get_template("Dockerfile.j2").render(values),
-        **{f"build/{path.name}": path.read_text() for path in sorted((TEMPLATES / "build").glob("*.*"))},
+        **_build_scripts(),
         **{f"build/{name}": (TEMPLATES / "additions" / name).read_text() for name, used in helpers.items() if used},
         "packages/conda.txt": _conda_list(package for package in lock.conda if package.group == "stack"),
         **({"packages/more-conda.txt": _conda_list(lock.conda)} if more_conda else {}),
@@ -106,10 +107,16 @@ def is_guarded(package: str) -> bool:
     return bool(re.fullmatch(r"torch|triton|deepspeed|ninja|cuda-toolkit|nvidia-(?!ml-py).*", package))
 
 
-def _object_cache_id(lock: Lock) -> str:
+def _build_scripts() -> dict[str, str]:
+    return {f"build/{path.name}": path.read_text() for path in sorted((TEMPLATES / "build").glob("*.*"))}
+
+
+def toolchain_id(lock: Lock) -> str:
+    """Two images with the same one share their large layers, and their compilers and headers."""
     inputs = [package.sha256 for package in lock.conda if package.group == "stack"]
-    inputs += [digest for package in lock.pypi if is_guarded(package.name) for digest in package.sha256]
-    inputs.append((TEMPLATES / "build/compile_together.py").read_text())
+    guarded = (package for package in lock.pypi if package.group == "stack" and is_guarded(package.name))
+    inputs += [digest for package in guarded for digest in package.sha256]
+    inputs += _build_scripts().values()
     return hashlib.sha256(" ".join([lock.base_image, *inputs]).encode()).hexdigest()[:16]
 
 
@@ -137,6 +144,7 @@ def _labels(lock: Lock) -> dict[str, str]:
         "envforge.version": __version__,
         "envforge.lock": LOCK_PATH,
         "envforge.lock.sha256": lock.digest,
+        TOOLCHAIN_LABEL: toolchain_id(lock),
         "envforge.gpus": ",".join(stack.gpus),
         "envforge.archs": ",".join(stack.archs),
         "envforge.min-driver": stack.min_driver,

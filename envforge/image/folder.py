@@ -13,7 +13,7 @@ from envforge.image.tree import project_files
 
 _SIGNATURE = "Rendered by envforge"
 # With what a Dockerfile says if it was rendered with that folder.
-_COPIED_FOLDERS = {"project": "\nCOPY project/ ", "wheels": " --mount=source=wheels,"}
+_COPIED_FOLDERS = {"project": "\nCOPY project/ ", "wheels": " --mount=source=wheels"}
 
 
 @dataclass(frozen=True)

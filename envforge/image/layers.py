@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
 
+from envforge.fields import url_file_name
 from envforge.lock.model import Lock, PythonPackage
 
 # Name, purpose and pattern. A package goes to the first that matches.
@@ -30,6 +33,17 @@ class Layer:
     @property
     def file(self) -> str:
         return f"packages/{self.name}.txt"
+
+    @property
+    def wheel_folder(self) -> str:
+        """One for each layer, so that a changed wheel leaves the earlier layers alone."""
+        return f"wheels/{self.name}"
+
+    @property
+    def local_wheels(self) -> dict[str, Path]:
+        """By their place in the context."""
+        urls = (package.url for package in self.packages if package.url and package.url.startswith("file:"))
+        return {f"{self.wheel_folder}/{url_file_name(url)}": Path(unquote(url.removeprefix("file:"))) for url in urls}
 
     @property
     def requirements(self) -> str:

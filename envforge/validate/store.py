@@ -15,6 +15,8 @@ from envforge.files import write_atomically
 from envforge.validate.options import CheckOptions, LaunchOptions
 from envforge.validate.report import Report
 
+_WHAT_JUDGES = ("probe/*.py", "validate/*.py", "catalog/data/*.toml")
+
 
 def alterations(options: CheckOptions, launch: LaunchOptions | None = None) -> list[str]:
     """The flags that change what is checked, so that a pass is not one of the image as others will run it."""
@@ -31,15 +33,17 @@ def remember(report: Report, options: CheckOptions, launch: LaunchOptions | None
             _path(report.subject.id or "").unlink(missing_ok=True)
         elif not (report.quick or report.partial or altered):
             write_atomically(_path(report.subject.id or ""), report.model_dump_json())
+            write_atomically(_path(report.subject.id or "").with_suffix(".checks"), _seal(_checks_digest(), report))
 
 
 def recall(image_id: str) -> Report | None:
     try:
         report = Report.model_validate_json(_path(image_id).read_bytes())
+        checks = _path(image_id).with_suffix(".checks").read_text()
     except (OSError, ValidationError):
         return None
-    # Another release may check other things.
-    return report if report.subject.id == image_id and report.envforge == __version__ else None
+    same_checks = report.envforge == __version__ and checks == _seal(_checks_digest(), report)
+    return report if report.subject.id == image_id and same_checks else None
 
 
 def remember_machine(machine: str, report: Report) -> None:
@@ -54,8 +58,14 @@ def recall_from(machine: str, image_id: str) -> Report | None:
     return report if report and note.exists() and note.read_text() == _seal(machine, report) else None
 
 
-def _seal(machine: str, report: Report) -> str:
-    return hashlib.sha256(f"{machine}\n{report.model_dump_json()}".encode()).hexdigest()
+def _checks_digest() -> str:
+    """An envforge installed from git can check other things under the same version number."""
+    files = (path for pattern in _WHAT_JUDGES for path in sorted(Path(__file__).parents[1].glob(pattern)))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def _seal(circumstances: str, report: Report) -> str:
+    return hashlib.sha256(f"{circumstances}\n{report.model_dump_json()}".encode()).hexdigest()
 
 
 def _path(image_id: str) -> Path:

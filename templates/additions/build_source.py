@@ -11,14 +11,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-
-def job_count(gb_per_job: int) -> int:
-    """torch would start more compilers than there are cores, whatever the memory."""
-    meminfo = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-    return max(1, min(len(os.sched_getaffinity(0)), int(meminfo["MemAvailable:"]) // (gb_per_job * 1024**2)))
+from compiling import cache_entry, job_count
 
 
 def pip(*arguments: str) -> None:
@@ -40,7 +37,8 @@ def edited_source(wanted: list[str], edits: list[dict[str, str]], folder: Path) 
     return source
 
 
-def main(recipe: dict[str, Any], output: str) -> None:
+def build(recipe: dict[str, Any], output: str) -> None:
+    # torch would start more compilers than there are cores, whatever the memory.
     os.environ.update({"MAX_JOBS": str(job_count(recipe["gb_per_job"])), **recipe["env"]})
     if "SSL_CERT_FILE" in os.environ:
         os.environ["GIT_SSL_CAINFO"] = os.environ["SSL_CERT_FILE"]
@@ -53,6 +51,22 @@ def main(recipe: dict[str, Any], output: str) -> None:
         if recipe["edits"]:
             wanted = [str(edited_source([*wanted, *how], recipe["edits"], Path(folder)))]
         pip("wheel", "--verbose", *wanted, *how, "--wheel-dir", output)
+
+
+def build_once(recipe: dict[str, Any], output: str) -> None:
+    """A requirement can move a package such as fsspec in the stack's last layer, and this step then runs again."""
+    numpy = [package.version for package in metadata.distributions(name="numpy")]
+    kept = cache_entry(json.dumps(recipe), os.environ["TORCH_CUDA_ARCH_LIST"], *numpy, Path(__file__).read_text())
+    if kept.exists():
+        print("Taking the wheel that was compiled before")
+        shutil.unpack_archive(kept, output, "zip")
+    else:
+        build(recipe, output)
+        Path(shutil.make_archive(str(kept), "zip", output)).replace(kept)
+
+
+def main(recipe: dict[str, Any], output: str) -> None:
+    (build_once if recipe["needs_torch"] else build)(recipe, output)
 
 
 if __name__ == "__main__":

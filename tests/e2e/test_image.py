@@ -10,8 +10,8 @@ from support import REPO, checks_of, docker_cli, failures_of, run_envforge
 
 from envforge.api import Lock
 from envforge.engine import Docker
-from envforge.hardware import fingerprint
 from envforge.image.context import LOCK_PATH
+from envforge.validate.machine import describe_machine
 from envforge.validate.store import recall_from
 
 pytestmark = pytest.mark.e2e
@@ -111,10 +111,26 @@ def test_building_again_reuses_the_report_until_a_check_fails(a100_build, tmp_pa
     first, again = (run_envforge(*build, cwd=tmp_path) for _ in range(2))
     assert (again.json["id"], again.json["report"]) == (a100_build["id"], first.json["report"])
     assert "that report stands" in again.stderr
-    machine = f"{Docker().identity()}\n{fingerprint()}"
+    machine = describe_machine(Docker(), a100_build["id"])
     assert recall_from(machine, a100_build["id"]) and not recall_from(f"{machine} and a card", a100_build["id"])
     run_envforge("validate", a100_build["image"], "--only=user", "--check=false", code=1)
     assert not recall_from(machine, a100_build["id"])
+
+
+def test_a_tag_that_names_the_same_files_and_settings_keeps_its_id(a100_build, build_dockerfile, tmp_path):
+    # Only its history differs, as only the provenance does on Docker's containerd store.
+    twin = build_dockerfile(f"FROM {a100_build['image']}\nARG UNUSED", None)
+    earlier = Docker().inspect(twin)["Id"]
+    build = ("build", "--gpu=a100", "--no-validate", "--json", "--tag")
+    assert run_envforge(*build, twin, cwd=tmp_path).json["id"] == earlier != a100_build["id"]
+    other = build_dockerfile(f"FROM {a100_build['image']}\nENV MORE=1", None)
+    assert run_envforge(*build, other, cwd=tmp_path).json["id"] == a100_build["id"]
+
+
+@pytest.mark.parametrize("limit", ["--cpus=0.5", "--memory=1500m"])
+def test_compile_jobs_follow_a_containers_limits(inside, limit):
+    script = "python -Bc 'import compiling; print(compiling.job_count(1))'"
+    assert inside(script, limit, f"--volume={REPO}/templates/build:/workspace:ro") == "1"
 
 
 def test_no_layer_is_over_2_gb(a100_image):

@@ -9,6 +9,7 @@ from support import DATA, REPO
 from uv import find_uv_bin
 
 from envforge.api import InputError, Request, lock, render, resolve
+from envforge.lock.model import Build, PythonPackage
 
 
 def instructions(locked):
@@ -37,6 +38,23 @@ def test_the_gpu_family_changes_nothing_before_the_ops(saved_lock):
     first_difference = next(other for own, other in pairs if own != other)
     assert 'TORCH_CUDA_ARCH_LIST="9.0"' in first_difference
     assert "build_deepspeed.py" in first_difference
+
+
+def with_added(locked, name, **fields):
+    added = PythonPackage(name=name, version="1", group="user", sha256=("0" * 64,), layer=1, **fields)
+    return locked.model_copy(update={"pypi": (*locked.pypi, added)})
+
+
+@pytest.mark.parametrize(("name", "url"), [("own", "file:own-1-py3-none-any.whl"), ("nvidia-modelopt", None)])
+def test_an_added_wheel_changes_no_earlier_step(saved_lock, name, url):
+    before, after = instructions(saved_lock), instructions(with_added(saved_lock, name, url=url))
+    assert [line for line in after[:-1] if "packages/user-1.txt" not in line] == before[:-1]
+
+
+def test_the_ops_and_a_package_compiled_against_torch_take_turns(saved_lock):
+    dockerfile = render(with_added(saved_lock, "own", build=Build(needs_torch=True))).files["Dockerfile"]
+    ops, source = re.findall(r"--mount=type=cache,\S+,sharing=locked", dockerfile)
+    assert ops == source
 
 
 def test_it_needs_nothing_that_old_buildkit_lacks(saved_lock):

@@ -105,7 +105,7 @@ def test_everything_that_a_project_can_add(build, write, private, tmp_path, monk
 
 
 @pytest.mark.long
-def test_torch_scatter_is_built_for_the_gpu_and_only_once(build):
+def test_torch_scatter_is_built_for_the_gpu_and_only_once(build, tmp_path, monkeypatch):
     built = build("--with=torch-scatter")
     assert "torch-scatter" in checks_of(built["report"])["packages.extensions"]["detail"]
     code = inside(built["image"], "cuobjdump -lelf /opt/envforge/lib/*/site-packages/torch_scatter/_scatter_cuda.so")
@@ -113,6 +113,11 @@ def test_torch_scatter_is_built_for_the_gpu_and_only_once(build):
     assert "sm_80" in code
     more = build("--with=torch-scatter", "--with=six", "--no-validate")
     assert layers_of(more["image"])[:-2] == layers_of(built["image"])[:-1]
+    # fsspec is in a layer of the stack, below the stage that compiles.
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    build("--with=torch-scatter", "--with=fsspec==2025.3.0", "--no-validate")
+    (log,) = (path.read_text() for path in tmp_path.glob("envforge/log/build-*.log"))
+    assert "Taking the wheel that was compiled before" in log and "Compiling" not in log
 
 
 @pytest.mark.long

@@ -93,7 +93,7 @@ def test_a_lock_means_the_same_from_any_folder(envforge, write, lock_file, tmp_p
     envforge("lock", cwd=tmp_path / "app")
     envforge("lock", "--locked", "--config=app/envforge.toml", "--lock-file=app/envforge.lock")
     envforge("render", "--locked", "--lock-file=app/envforge.lock", "--output=out")
-    assert (tmp_path / "out/project/requirements.txt").exists() and (tmp_path / "out/wheels" / wheel.name).exists()
+    assert (tmp_path / "out/project/requirements.txt").exists() and (tmp_path / "out/wheels/user" / wheel.name).exists()
 
 
 def test_private_packages_lock_by_hash_or_commit_with_no_login(envforge, write, lock_file, private, tmp_path):

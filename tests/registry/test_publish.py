@@ -78,6 +78,13 @@ def test_only_a_full_unaltered_pass_of_this_release_is_reused(changes, options):
     assert store.recall("sha256:a") is None
 
 
+def test_a_pass_is_not_reused_once_the_checks_have_changed(monkeypatch):
+    store.remember(fixture_report("sha256:d"), CheckOptions())
+    assert store.recall("sha256:d")
+    monkeypatch.setattr(store, "_WHAT_JUDGES", store._WHAT_JUDGES[1:])
+    assert store.recall("sha256:d") is None
+
+
 def test_a_pass_as_another_user_is_not_reused():
     store.remember(fixture_report("sha256:c"), CheckOptions(), LaunchOptions(user="0"))
     assert store.recall("sha256:c") is None

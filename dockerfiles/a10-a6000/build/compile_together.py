@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import shlex
@@ -13,12 +12,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from compiling import cache_entry, job_count
 from torch.utils import cpp_extension
 
-MEMORY_PER_JOB = 3 * 1024**3
+GB_PER_JOB = 3
 TORCH_HEADER = "torch/extension.h"
 SOURCE_SUFFIXES = (".cpp", ".cu", ".h", ".cuh")
-NOTHING_TO_TORCHS_HEADERS = ("-DTORCH_EXTENSION_NAME", "-DBF16_AVAILABLE", "-I", "-W", "-O3")
+OPS_OWN_MACROS = ("-DTORCH_EXTENSION_NAME", "-DBF16_AVAILABLE")
+NOTHING_TO_TORCHS_HEADERS = (*OPS_OWN_MACROS, "-I", "-W", "-O3")
 # Precompiling costs about what two files do, and saves half of each.
 FILES_WORTH_PRECOMPILING = 3
 
@@ -54,11 +55,6 @@ class Compilation(NamedTuple):
         )
 
 
-def job_count() -> int:
-    meminfo = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-    return max(1, min(len(os.sched_getaffinity(0)), int(meminfo["MemAvailable:"]) * 1024 // MEMORY_PER_JOB))
-
-
 def slim_headers(sources: Path, folder: Path) -> list[str]:
     """The flags that swap torch's umbrella headers for ones without its C++ frontend and 3,000 unused operators."""
     texts = (path.read_text(errors="replace") for path in sources.rglob("*") if path.suffix in SOURCE_SUFFIXES)
@@ -76,7 +72,7 @@ def slim_headers(sources: Path, folder: Path) -> list[str]:
     return [f"-I{folder}", "-DAT_PER_OPERATOR_HEADERS"]
 
 
-def run_graph(compilations: list[Compilation], kept: dict[str, Path], folder: Path, slim: list[str]) -> bool:
+def run_graph(compilations: list[Compilation], kept: dict[str, Path], folder: Path, slim: list[str], jobs: int) -> bool:
     """Each object is kept as soon as it is made, so a build that fails or is interrupted loses none."""
     folder.mkdir(parents=True)
     # With slim headers a failure is no news: the file is tried again with torch's own.
@@ -93,25 +89,27 @@ def run_graph(compilations: list[Compilation], kept: dict[str, Path], folder: Pa
         precompile = flags is not None and len(members) >= FILES_WORTH_PRECOMPILING
         if precompile:
             header.write_text(f"#include <{TORCH_HEADER}>\n")
-            step = members[0]._replace(source=str(header), output=f"{header}.gch")
+            # gcc would refuse it for any file that gives one of these macros another value.
+            neutral = [flag for flag in members[0].flags if not flag.startswith(OPS_OWN_MACROS)]
+            step = Compilation(members[0].compiler, neutral, str(header), f"{header}.gch")
             add(step.output, step.command(*slim), f"{TORCH_HEADER}, for {len(members)} files")
         for member in members:
             extra, after = (("-Winvalid-pch", "-include", str(header)), f"{header}.gch") if precompile else ((), "")
             keep = f"cp {member.output} {kept[member.output]}~ && mv {kept[member.output]}~ {kept[member.output]}"
             add(member.output, f"{member.command(*slim, *extra)} && {keep}", os.path.relpath(member.source), after)
     (folder / "build.ninja").write_text("\n".join(graph) + "\n")
-    return not subprocess.run(["ninja", "-C", str(folder), "-j", str(job_count())]).returncode
+    return not subprocess.run(["ninja", "-C", str(folder), "-j", str(jobs)]).returncode
 
 
-def compile_missing(compilations: list[Compilation], cache: Path) -> None:
+def compile_missing(compilations: list[Compilation]) -> None:
     """The cache is for one set of sources and headers, so the command decides the object."""
-    kept = {step.output: cache / hashlib.sha256(step.command().encode()).hexdigest() for step in compilations}
-    build = Path("build").resolve()
+    kept = {step.output: cache_entry(step.command()) for step in compilations}
+    build, jobs = Path("build").resolve(), job_count(GB_PER_JOB)
     for kind, flags in (("slim", slim_headers(Path("csrc"), build / "include")), ("whole", [])):
         if missing := [step for step in compilations if not kept[step.output].exists()]:
             count = f"{len(missing)} of {len(compilations)} files"
-            print(f"Compiling {count} with {kind} torch headers, {job_count()} at a time", flush=True)
-            if not run_graph(missing, kept, build / kind, flags):
+            print(f"Compiling {count} with {kind} torch headers, {jobs} at a time", flush=True)
+            if not run_graph(missing, kept, build / kind, flags, jobs):
                 sys.exit("error: DeepSpeed's ops did not compile")
     for output, object_file in kept.items():
         shutil.copy(object_file, output)

@@ -25,7 +25,6 @@ from torch.utils import cpp_extension
 
 SIMD_MACROS = {f"-D__{name}__" for name in ("AVX512", "AVX256", "SCALAR", "SVE", "NEON")}
 DRIVER_IF_USED = "-Wl,--push-state,--as-needed,-lcuda,--pop-state"
-OBJECT_CACHE = Path("/var/cache/objects")
 
 
 class BuildTogether(cpp_extension.BuildExtension):  # type: ignore[misc]
@@ -43,7 +42,7 @@ class BuildTogether(cpp_extension.BuildExtension):  # type: ignore[misc]
         self.compiler.link_shared_object = lambda *args, **kwargs: links.append(partial(link, *args, **kwargs))
         cpp_extension._run_ninja_build = collect
         super().build_extensions()
-        compile_missing(compilations, OBJECT_CACHE)
+        compile_missing(compilations)
         for run_link in links:
             run_link()
 

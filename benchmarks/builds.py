@@ -118,8 +118,8 @@ def make_unseen_base() -> None:
     subprocess.run(command, input=dockerfile, text=True, check=True, stdout=subprocess.DEVNULL)
 
 
-def build(tag: str, *flags: str) -> float:
-    return once(ENVFORGE, "build", "--network=host", "--tag", tag, *flags)
+def build(tag: str, *flags: str, runs: int = 1) -> float:
+    return median_seconds([ENVFORGE, "build", "--network=host", "--tag", tag, *flags], runs)
 
 
 def shared_gigabytes(one: str, other: str) -> float:
@@ -155,7 +155,7 @@ def measure_changes(baseline: dict[str, float]) -> None:
     Path("train.py").write_text("")
     once(ENVFORGE, "lock", "--gpu=a100", "--project=.")
     build(PROJECT)
-    show("Nothing changed", build(PROJECT), baseline["cold"], "s", 0.005)
+    show("Nothing changed", build(PROJECT, runs=5), baseline["cold"], "s", 0.005)
     with empty_registry() as registry:
         registry.push(PROJECT)
         before = registry.megabytes()

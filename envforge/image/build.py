@@ -86,7 +86,8 @@ def _preflight(lock: Lock, docker: Docker, options: BuildOptions, progress: Prog
     if not base.glibc or parts(base.glibc) < parts(tools.glibc):
         has = f"glibc {base.glibc}" if base.glibc else "no glibc"
         raise InputError(f"{lock.base_image} has {has}, and the image needs {tools.glibc}", fix="Choose a newer base.")
-    warm = not options.no_cache and docker.has_image_labelled({TOOLCHAIN_LABEL: toolchain_id(lock)})
+    short = base.free_bytes < COLD_BUILD_GB * GB
+    warm = short and not options.no_cache and docker.has_image_labelled({TOOLCHAIN_LABEL: toolchain_id(lock)})
     needed = options.min_free_gb if options.min_free_gb is not None else WARM_BUILD_GB if warm else COLD_BUILD_GB
     if base.free_bytes < needed * GB:
         raise ExternalError(

@@ -1,5 +1,7 @@
+import uuid
+
 import pytest
-from support import DATA
+from support import DATA, REPO
 
 from envforge.engine import connect_builder
 
@@ -45,6 +47,21 @@ def test_a_step_is_reused_only_while_what_it_mounts_is_the_same(user, build):
         image, outcomes = build(mounted=mounted, copied=copied)
         assert user.envforge("run", image, "--", "cat", "/first", "/second").stdout == mounted + copied
         assert (outcomes == ["cached"] * 3) == cached
+
+
+def test_the_compile_cache_outlives_no_cache_unless_it_is_told_too(user, build, tmp_path):
+    count = "from compiling import *; print(1, end='', file=(kept := cache_entry('a')).open('a'), flush=True); "
+    count += "Path('/count').write_text(kept.read_text())"
+    mounts = f"--mount=type=cache,id={uuid.uuid4().hex},target=/var/cache/compiled,sharing=locked "
+    mounts += "--mount=source=compiling.py,target=/compiling.py --mount=type=secret,id=afresh"
+    files = {
+        "Dockerfile": f'FROM {user.image}\nRUN {mounts} cd / && python3 -Bc "{count}"\n',
+        "compiling.py": (REPO / "templates/build/compiling.py").read_text(),
+    }
+    (tmp_path / "afresh").write_text("1")
+    for flags, counted in [([], "1"), ([], "11"), ([f"--secret=id=afresh,src={tmp_path}/afresh"], "1")]:
+        image, _ = build("--no-cache", *flags, **files)
+        assert user.envforge("run", image, "--", "cat", "/count").stdout == counted
 
 
 def test_a_proxys_password_stays_out_of_the_image(user, build, monkeypatch):

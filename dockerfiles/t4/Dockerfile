@@ -86,7 +86,7 @@ RUN --mount=from=installers,source=/installers,target=/installers --mount=source
 RUN --mount=source=build/build_deepspeed.py,target=/tmp/build_deepspeed.py \
     --mount=source=build/compile_together.py,target=/tmp/compile_together.py \
     --mount=source=build/compiling.py,target=/tmp/compiling.py --mount=type=secret,id=jobs --mount=type=secret,id=afresh \
-    --mount=type=cache,id=envforge-8cdd0e1c7dee082b,target=/var/cache/compiled,sharing=locked \
+    --mount=type=cache,id=envforge-33163acaceda80d4,target=/var/cache/compiled,sharing=locked \
     PYTHONHASHSEED=0 DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST="7.5" \
     python /tmp/build_deepspeed.py --sdist /sdist/*.tar.gz --output /wheels --march x86-64-v3 --simd __AVX256__ \
         --op fused_adam=DS_BUILD_FUSED_ADAM \
@@ -124,7 +124,7 @@ LABEL org.opencontainers.image.title="DeepSpeed training environment" \
       envforge.version="0.1.0" \
       envforge.lock="/opt/envforge/share/envforge/envforge.lock" \
       envforge.lock.sha256="2c5f5efcc30c3ca91e280568f7ffe45ddcea7096829f1e380b19d5849c796fba" \
-      envforge.toolchain="8cdd0e1c7dee082b" \
+      envforge.toolchain="33163acaceda80d4" \
       envforge.gpus="t4" \
       envforge.archs="7.5" \
       envforge.min-driver="580.65.06" \

@@ -86,7 +86,7 @@ RUN --mount=from=installers,source=/installers,target=/installers --mount=source
 RUN --mount=source=build/build_deepspeed.py,target=/tmp/build_deepspeed.py \
     --mount=source=build/compile_together.py,target=/tmp/compile_together.py \
     --mount=source=build/compiling.py,target=/tmp/compiling.py --mount=type=secret,id=jobs --mount=type=secret,id=afresh \
-    --mount=type=cache,id=envforge-14301ab2db00765a,target=/var/cache/compiled,sharing=locked \
+    --mount=type=cache,id=envforge-771726bdc4ddb222,target=/var/cache/compiled,sharing=locked \
     PYTHONHASHSEED=0 DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST="7.0" \
     python /tmp/build_deepspeed.py --sdist /sdist/*.tar.gz --output /wheels --march x86-64-v3 --simd __AVX256__ \
         --op fused_adam=DS_BUILD_FUSED_ADAM \
@@ -124,7 +124,7 @@ LABEL org.opencontainers.image.title="DeepSpeed training environment" \
       envforge.version="0.1.0" \
       envforge.lock="/opt/envforge/share/envforge/envforge.lock" \
       envforge.lock.sha256="214752cb7d962afaf585b74217dd88798e00233b637299b8ea62ba5be26822f6" \
-      envforge.toolchain="14301ab2db00765a" \
+      envforge.toolchain="771726bdc4ddb222" \
       envforge.gpus="v100" \
       envforge.archs="7.0" \
       envforge.min-driver="525.60.13" \

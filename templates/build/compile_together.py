@@ -20,6 +20,8 @@ TORCH_HEADER = "torch/extension.h"
 SOURCE_SUFFIXES = (".cpp", ".cu", ".h", ".cuh")
 OPS_OWN_MACROS = ("-DTORCH_EXTENSION_NAME", "-DBF16_AVAILABLE")
 NOTHING_TO_TORCHS_HEADERS = (*OPS_OWN_MACROS, "-I", "-W", "-O3")
+# nvcc's line tables hold each header's modification time, so with them no two builds would be the same.
+DEBUG_FLAGS = ("-g", "-lineinfo")
 # Precompiling costs about what two files do, and saves half of each.
 FILES_WORTH_PRECOMPILING = 3
 
@@ -36,7 +38,7 @@ class Compilation(NamedTuple):
         compiler, *words = shlex.split(entry["command"])
         source, output = entry["file"], entry["output"]
         dependency_file = ("-MD", "-MMD", "-MF", "--generate-dependencies-with-compile", "--dependency-output")
-        dropped = {"-c", source, "-o", output, "-g", *dependency_file, f"{output}.d"}
+        dropped = {"-c", source, "-o", output, *DEBUG_FLAGS, *dependency_file, f"{output}.d"}
         return cls(compiler, [word for word in words if word not in dropped], source, output)
 
     def command(self, *extra: str) -> str:

@@ -106,6 +106,12 @@ print(len(libraries) > 100, [file for file in libraries if digests[file] != file
     assert ".debug_info" not in inside("readelf -SW /opt/envforge/lib/python3*/site-packages/triton/_C/libtriton.so")
 
 
+def test_kernels_hold_no_line_tables_which_would_differ_between_builds(inside):
+    ptx = inside("cuobjdump -ptx /opt/envforge/lib/python3.??/site-packages/deepspeed/ops/adam/fused_adam_op*.so")
+    directives = {line.split()[0] for line in ptx.splitlines() if line.strip()}
+    assert directives & {".target", ".file"} == {".target"}
+
+
 def test_building_again_reuses_the_report_until_a_check_fails(a100_build, tmp_path):
     build = ("build", "--gpu", "a100", "--tag", a100_build["image"], "--json")
     first, again = (run_envforge(*build, cwd=tmp_path) for _ in range(2))

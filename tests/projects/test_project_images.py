@@ -108,9 +108,11 @@ def test_everything_that_a_project_can_add(build, write, private, tmp_path, monk
 def test_torch_scatter_is_built_for_the_gpu_and_only_once(build, tmp_path, monkeypatch):
     built = build("--with=torch-scatter")
     assert "torch-scatter" in checks_of(built["report"])["packages.extensions"]["detail"]
-    code = inside(built["image"], "cuobjdump -lelf /opt/envforge/lib/*/site-packages/torch_scatter/_scatter_cuda.so")
+    # A wider pattern also matches conda's python3.1 link. Given two files, cuobjdump prints a usage that names sm_80.
+    library = "/opt/envforge/lib/python3.??/site-packages/torch_scatter/_scatter_cuda.so"
+    code = inside(built["image"], f"cuobjdump -lelf {library}")
     print(code)
-    assert "sm_80" in code
+    assert "sm_80.cubin" in code
     more = build("--with=torch-scatter", "--with=six", "--no-validate")
     assert layers_of(more["image"])[:-2] == layers_of(built["image"])[:-1]
     # fsspec is in a layer of the stack, below the stage that compiles.

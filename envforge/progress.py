@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from envforge.validate.report import CheckResult
+
 
 class Progress:
     """Says nothing. Override what you want to hear."""
@@ -14,3 +19,7 @@ class Progress:
 
     def finished(self, step: str, outcome: str) -> None:
         """A step has ended."""
+
+    def checked(self, result: CheckResult) -> None:
+        """A check on one host has ended, before there is a report."""
+        self.finished(result.id, result.status)

@@ -45,6 +45,7 @@ def checking_command(check: Callable[..., Report | None]) -> Command:
     @option("--quick", is_flag=True, help="Leave out compiling and training.")
     @option("--only", multiple=True, metavar="CHECK", help="Run one check or group, and what it needs. Repeats.")
     @option("--require", type=click.Choice(["cpu", "gpu"]), default="cpu", help="Exit with 1 below this level.")
+    @option("--expect-gpus", type=click.IntRange(min=1), metavar="N", help="Fail unless N cards can be used.")
     @option(
         "--timeout",
         type=click.FloatRange(min=0, min_open=True),
@@ -98,7 +99,7 @@ def _exit_code(report: Report, require: str, options: CheckOptions) -> int:
     if report.level == "failed":
         return 1
     if require == "gpu" and report.level != "gpu":
-        output.note("--require gpu: the fused ops and NCCL did not run on a GPU.", "red")
+        output.note("--require gpu: training did not run on a GPU.", "red")
         return 1
     if options.min_busbw and report.hardware.busbw is None:
         output.note("--min-busbw: bandwidth was not measured; that takes two GPUs.", "red")

@@ -17,7 +17,7 @@ from envforge.progress import Progress
 from envforge.registry import Access, Signer, validate_and_attach
 from envforge.validate import CheckOptions, LaunchOptions, Report, validate
 
-_OF_THE_JOB = ("on", "dry_run", "gpu", "cpu", "quick", "only", "timeout", "commands", "env", "python")
+_OF_THE_JOB = ("on", "dry_run", "gpu", "cpu", "quick", "only", "expect_gpus", "timeout", "commands", "env", "python")
 
 
 @click.command("validate")

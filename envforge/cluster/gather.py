@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from envforge.cluster import attendance, links, uniformity
 from envforge.cluster.job import Status
 from envforge.cluster.roster import Roster, grouped
-from envforge.cluster.transcript import Description, Result, Transcript
+from envforge.cluster.transcript import Description, Transcript
 from envforge.lock import Lock
-from envforge.probe.checks import Check, selected
+from envforge.probe.check import Check
+from envforge.probe.checks import selected
+from envforge.probe.protocol.events import Result
 from envforge.probe.tools import some
 from envforge.validate.report import CheckResult, Hardware, NodeSummary, Report, Subject, nccl_ran
-from envforge.validate.session import explained
+from envforge.validate.session import explained, explained_result
 from envforge.validate.validation import Validation
 
 
@@ -26,25 +28,25 @@ def gather(validation: Validation, job: Description, transcript: Transcript, sta
         attendance.judge(roster, absent, status.reason, transcript.chatter),
     ]
     # Node 0 speaks for the image; cluster.image holds the others to it.
-    plan.facts = roster.nodes[0].facts
-    lock = Lock.loads(plan.facts["lock"], f"{job.image}:{job.lock_path}") if plan.facts.get("lock") else None
+    plan.facts = roster.nodes[0].known
+    lock = Lock.loads(plan.facts.lock, f"{job.image}:{job.lock_path}") if plan.facts.lock else None
     if lock:
-        plan.hold_to(lock.stack.model_dump())
+        plan.use_lock(lock.stack.model_dump())
     cards = [validation.cards(node.known) for node in roster.nodes]
     hardware = Hardware(
-        cpu=roster.nodes[0].known.get("cpu", ""),
+        cpu=roster.nodes[0].known.cpu,
         gpus=tuple(card for own in cards for card in own),
-        driver=_all_of("driver", roster),
+        driver=_all_of(node.known.driver for node in roster.nodes),
         nccl_ranks=plan.nodes * plan.gpus_per_node if nccl_ran(results) else 0,
         nodes=len({roster.machines[rank] for rank in roster.ranks if roster.nodes[rank].results}),
-        busbw=plan.facts.get("busbw"),
-        transport=_all_of("transport", roster),
+        busbw=plan.facts.busbw,
+        transport=_all_of(node.known.transport for node in roster.nodes),
     )
     nodes = tuple(
         NodeSummary(
             name=roster.names[rank],
             state=absent[rank].what if rank in absent else "finished" if node.got_to("finished") else "stopped",
-            driver=node.known.get("driver"),
+            driver=node.known.driver,
             gpus=len(cards[rank]),
             busbw={
                 kind: best for kind in ("gloo", "nccl") if (best := links.best_of(node.results.get(f"{kind}.pairs")))
@@ -56,8 +58,8 @@ def gather(validation: Validation, job: Description, transcript: Transcript, sta
     return validation.report(results, subject, lock, hardware, nodes)
 
 
-def _all_of(fact: str, roster: Roster) -> str | None:
-    return ", ".join(sorted({node.known[fact] for node in roster.nodes if node.known.get(fact)})) or None
+def _all_of(values: Iterable[str | None]) -> str | None:
+    return ", ".join(sorted(set(filter(None, values)))) or None
 
 
 def _merged(check: Check, roster: Roster, floor: float) -> CheckResult:
@@ -96,7 +98,7 @@ def _trouble(check: Check, roster: Roster, results: Mapping[int, Result], ranks:
     killed = [rank for rank in ranks if check.span != "node" and "killed by SIG" in results[rank].detail]
     ranks = killed or ranks
     (_, most), *others = grouped(ranks, lambda rank: results[rank].cause).items()
-    result = explained(**results[most[0]].model_dump(exclude={"links", "interface"}))
+    result = explained_result(results[most[0]])
     also = some([f"{cause or 'another error'} on {roster.listed(group)}" for cause, group in others], 3)
     detail = f"on {roster.listed(most)}: {result.detail}" + (f"; also {also}" if also else "")
     return roster.naming(result.with_detail(detail), ranks)

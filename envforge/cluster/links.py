@@ -6,11 +6,11 @@ import statistics
 from collections.abc import Mapping
 
 from envforge.cluster.roster import Roster
-from envforge.cluster.transcript import Result
-from envforge.probe import pairing
+from envforge.probe.protocol import pairing
+from envforge.probe.protocol.events import Result
 from envforge.probe.tools import some
 from envforge.validate.report import CheckResult
-from envforge.validate.session import explained
+from envforge.validate.session import explained, explained_result
 
 SLOW = 0.5
 """Of what the median node reaches."""
@@ -67,7 +67,7 @@ def _unreachable(
     ]
     blamed = isolated + [rank for pair in unexplained for rank in pair]
     own = next((results[rank] for rank in blamed if rank in results and results[rank].status == "fail"), None)
-    failure = explained(**own.model_dump(exclude={"links", "interface"})) if own else merged
+    failure = explained_result(own) if own else merged
     # A hang is how an unreachable node shows.
     cause = "node-unreachable" if failure.cause in (None, "check-timeout") else failure.cause
     result = explained(merged.id, "fail", "", cause=cause, log=failure.log, seconds=merged.seconds)

@@ -6,19 +6,18 @@ import re
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import get_args
 
-from pydantic import AwareDatetime, ValidationError
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from envforge.errors import InputError
 from envforge.model import Value
-from envforge.probe.events import LAST, MORE, NODE_MARK
-from envforge.probe.plan import Plan
-from envforge.validate.report import Status
+from envforge.probe.protocol.events import LAST, MORE, NODE_MARK, Event, Result, Stage
+from envforge.probe.protocol.facts import Facts
+from envforge.probe.protocol.plan import Plan
+from envforge.validate.session import parse_event
 
 HOSTS_MARK = "@envforge-hosts "
-Stage = Literal["absent", "started", "ready", "reached", "joined", "finished"]
-"""In order. `ready` has imported torch, `reached` has had an answer from node 0, `joined` is past the rendezvous."""
 
 _PIECE = re.compile(rf"{NODE_MARK}(\d{{1,6}}) (.*)([{MORE}{LAST}])\s*$")
 # As `srun --label` and `kubectl logs --prefix` say whose a line is.
@@ -31,6 +30,7 @@ class Description(Value):
 
     name: str
     envforge: str
+    checks_digest: str
     image: str
     plan: Plan
     lock_path: str
@@ -39,47 +39,21 @@ class Description(Value):
     """Not the DeepSpeed config itself, which may hold a key."""
 
 
-class Result(Value):
-    id: str
-    status: Status
-    detail: str
-    cause: str | None = None
-    usual_cause: str | None = None
-    log: str | None = None
-    seconds: float = 0
-    links: tuple[tuple[int, float | None], ...] = ()
-    """Each partner, and the bus bandwidth to it if there was any."""
-    interface: str | None = None
-
-
-class Event(Value):
-    stage: Stage | None = None
-    name: str | None = None
-    job: Description | None = None
-    at: AwareDatetime | None = None
-    started: str | None = None
-    result: Result | None = None
-    alive: str | None = None
-    lost: tuple[int, ...] = ()
-    hardware: dict[str, Any] | None = None
-    facts: dict[str, Any] | None = None
-
-
 @dataclass
 class Node:
     name: str = ""
     stage: Stage = "absent"
     doing: str = ""
     results: dict[str, Result] = field(default_factory=dict)
-    hardware: dict[str, Any] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
+    hardware: Facts = field(default_factory=Facts)
+    facts: Facts | None = None
     """Told only at its end."""
     lost: tuple[int, ...] = ()
     """The nodes that it gave up on."""
     chatter: deque[str] = field(default_factory=lambda: deque(maxlen=_LINES_KEPT))
 
     @property
-    def known(self) -> dict[str, Any]:
+    def known(self) -> Facts:
         return self.facts or self.hardware
 
     def got_to(self, stage: Stage) -> bool:
@@ -104,7 +78,7 @@ class Transcript:
             self._pieces[rank] += piece[2]
             if piece[3] == LAST:
                 try:
-                    return rank, self._take(rank, Event.model_validate_json(self._pieces.pop(rank)))
+                    return rank, self._take(rank, parse_event(self._pieces.pop(rank)))
                 except ValidationError:
                     self.nodes[rank].chatter.append("(a line of the probe's was damaged)")
         elif line.startswith(HOSTS_MARK):
@@ -118,12 +92,13 @@ class Transcript:
     def _take(self, rank: int, event: Event) -> Event:
         node = self.nodes[rank]
         if event.job:
-            if node.got_to("started") or event.job != (self.job or event.job):
+            job = Description.model_validate(event.job)
+            if node.got_to("started") or job != (self.job or job):
                 raise InputError("the output is that of more than one run", fix="Give the output of one job alone.")
-            self.job, self.began = event.job, self.began or event.at
+            self.job, self.began = job, self.began or TypeAdapter(AwareDatetime).validate_python(event.at)
         if event.result:
             node.results[event.result.id] = event.result
         node.name, node.stage = event.name or node.name, event.stage or node.stage
-        node.doing, node.lost = event.started or node.doing, event.lost or node.lost
+        node.doing, node.lost = event.started or node.doing, tuple(event.lost or node.lost)
         node.hardware, node.facts = event.hardware or node.hardware, event.facts or node.facts
         return event

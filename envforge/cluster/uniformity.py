@@ -15,28 +15,28 @@ _NONE = "none"
 
 
 def judge(roster: Roster, gpus_per_node: int) -> list[CheckResult]:
-    facts = [node.facts for node in roster.nodes]
+    facts = [node.known for node in roster.nodes]
     # Only where every node's is known: containerd fills it in late.
     with_ids = all(placement.image_id for placement in roster.placements)
 
     def image(rank: int) -> str:
         image_id = roster.placements[rank].image_id.rpartition("sha256:")[2][:12]
-        packages = f"Python, lock and packages {facts[rank].get('fingerprint', '')[:12]}"
+        packages = f"Python, lock and packages {facts[rank].fingerprint[:12]}"
         return f"image {image_id}, with {packages}" if with_ids else packages
 
     def cards(rank: int) -> str:
-        counts = Counter(card["name"] for card in facts[rank].get("gpus", []))
+        counts = Counter(card.name for card in facts[rank].gpus)
         return ", ".join(f"{count} x {name}" for name, count in sorted(counts.items())) or _NONE
 
     results = [
         _alike(roster, IDS[0], image, _version_changes),
-        _alike(roster, IDS[1], lambda rank: facts[rank].get("driver") or _NONE),
+        _alike(roster, IDS[1], lambda rank: facts[rank].driver or _NONE),
         _alike(roster, IDS[2], cards),
     ]
     looked = all("gpu.driver" in node.results and node.facts for node in roster.nodes)
-    if gpus_per_node and looked and not any(found.get("gpus") for found in facts):
+    if gpus_per_node and looked and not any(found.gpus for found in facts):
         detail = f"the job asked for {gpus_per_node} GPU(s) a node, and no node could use any"
-        results[-1] = explained(IDS[2], "warn", detail, cause="gpu-not-visible")
+        results[-1] = explained(IDS[2], "fail", detail, cause="gpu-not-visible")
     return results
 
 
@@ -62,7 +62,7 @@ def _alike(
 
 
 def _version_changes(roster: Roster, odd: int, usual: int) -> str:
-    theirs, ours = (roster.nodes[rank].facts.get("versions", {}) for rank in (odd, usual))
+    theirs, ours = (roster.nodes[rank].known.versions for rank in (odd, usual))
     changed = [name for name in sorted(theirs | ours) if theirs.get(name) != ours.get(name)]
     changes = [f"{name} {theirs.get(name, 'missing')}, not {ours.get(name, 'missing')}" for name in changed]
     return f". {roster.names[odd]} has {some(changes, 3)}" if changes else ""

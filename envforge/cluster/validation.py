@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import base64
 import dataclasses
 import hashlib
-import io
 import math
-import zipfile
 from collections.abc import Iterable
 from datetime import datetime
 
 from envforge._version import __version__
 from envforge.cluster.gather import gather
-from envforge.cluster.job import Job, Status, job_name, render
+from envforge.cluster.job import Job, Status, job_name
 from envforge.cluster.schedulers import scheduler_for, submitted
 from envforge.cluster.settings import Cluster
 from envforge.cluster.transcript import Description, Transcript
@@ -21,10 +18,10 @@ from envforge.cluster.waiting import follow
 from envforge.engine import Container
 from envforge.errors import InputError
 from envforge.image.context import LOCK_PATH
+from envforge.probe.protocol.delivery import SCRIPT, delivery
 from envforge.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report
-from envforge.validate.session import probe_sources
-from envforge.validate.store import alterations
+from envforge.validate.store import alterations, checks_digest
 from envforge.validate.validation import Validation
 
 _LEAST_MINUTES, _TIMEOUTS_IN_A_JOB = 60, 4
@@ -66,11 +63,13 @@ def read_job(image: str | None, output: Iterable[str], options: CheckOptions | N
         transcript.read(line)
     if not (job := transcript.job):
         raise InputError(
-            "no node of a validation job speaks in this output",
+            "this log has no output from a validation job that this envforge wrote",
             fix="Give the whole log of a job that --dry-run wrote. If no node started, try `envforge explain` on it.",
         )
     if job.envforge != __version__:
         raise InputError(f"envforge {job.envforge} wrote this job, and this is {__version__}", fix="Read it with that.")
+    if job.checks_digest != checks_digest():
+        raise InputError("an envforge with other checks wrote this job", fix="Read it with that, or run a new job.")
     if image not in (None, job.image):
         raise InputError(f"this is the output of a job on {job.image}, not {image}")
     validation = Validation(options or CheckOptions(), job.plan.nodes, job.plan.gpus_per_node)
@@ -98,6 +97,7 @@ def _prepare(
     description = Description(
         name=job_name("validate"),
         envforge=__version__,
+        checks_digest=checks_digest(),
         image=image,
         plan=plan,
         lock_path=LOCK_PATH,
@@ -123,20 +123,10 @@ def _prepare(
         description.name,
         dataclasses.replace(cluster, time_limit=minutes),
         container,
-        script=render("probe.sh.j2", nodes=cluster.nodes, timeout=math.ceil(plan.timeout)),
-        arguments=(description.model_dump_json(), options.python or ""),
-        stdin=_packed_probe(),
+        script=SCRIPT,
+        arguments=(options.python or "",),
+        stdin=delivery(description.model_dump(mode="json")),
         outlives_a_node=True,
-        seconds_to_follow=math.ceil(plan.patience) + _SECONDS_TO_SAY_WHO_IS_LOST,
+        seconds_to_follow=math.ceil(plan.silence_timeout) + _SECONDS_TO_SAY_WHO_IS_LOST,
     )
     return job, description, validation
-
-
-def _packed_probe() -> str:
-    """It travels in the job, so the nodes need no shared folder and nothing of envforge."""
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("main.py", render("main.py.j2"))
-        for name, source in probe_sources().items():
-            archive.writestr(f"envforge_probe/{name}", source)
-    return base64.b64encode(packed.getvalue()).decode()

@@ -7,8 +7,9 @@ import math
 import time
 
 from envforge.cluster.job import Scheduler, Status
-from envforge.cluster.transcript import Event, Transcript
+from envforge.cluster.transcript import Transcript
 from envforge.errors import ExternalError
+from envforge.probe.protocol.events import Event
 from envforge.progress import Progress
 
 _SECONDS_BETWEEN_LOOKS = (1, 10)

@@ -130,6 +130,8 @@ def _environment(stack: Stack) -> dict[str, str]:
         "TORCH_CUDA_ARCH_LIST": ";".join(stack.archs),
         "PYTHONNOUSERSITE": "1",
         "LANG": "C.UTF-8",
+        # Docker denies the NUMA calls that these releases need between cards with no peer-to-peer.
+        **({"NCCL_CUMEM_HOST_ENABLE": "0"} if (2, 24) <= parts(stack.nccl) < (2, 26, 5) else {}),
     }
 
 

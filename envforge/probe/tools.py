@@ -10,7 +10,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .plan import Failed, Plan, Skipped
+from .check import Failed, Skipped
+from .protocol.plan import Plan
 
 
 def check_folder() -> Path:

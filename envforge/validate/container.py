@@ -11,18 +11,13 @@ from typing import Any
 from envforge.engine import Container, Engine, engine_named, labels_of
 from envforge.image.context import LOCK_PATH
 from envforge.lock import Lock
+from envforge.probe.protocol.delivery import SCRIPT
 from envforge.progress import Progress
 from envforge.validate.launches import remember_launch
 from envforge.validate.options import CheckOptions, LaunchOptions
 from envforge.validate.report import Report, Subject
-from envforge.validate.session import BOOTSTRAP
 from envforge.validate.store import remember
 from envforge.validate.validation import Validation
-
-_FIND_PYTHON = """
-python=$(command -v "${2:-python}" || command -v "${2:-python3}") || { echo "no ${2:-python} is on PATH"; exit 127; }
-exec "$python" -Bu -c "$1"
-"""
 
 
 def validate(
@@ -42,11 +37,12 @@ def validate(
     container, gpu_refusal = engine.with_all_it_gives(_launched(plain, validation.options, launch))
     # On a machine with no driver the refusal is no news.
     validation.plan.gpu_refusal = gpu_refusal if shutil.which("nvidia-smi") else ""
+    validation.plan.given_all_gpus = container.gpus and engine.gives_every_gpu
     if container.network == "none":
         # A job has the eth0 of a container network, or this host's interfaces.
         validation.plan.host_interfaces = ["eth0", *(name for _, name in socket.if_nameindex())]
     subject = Subject(kind="image", name=image, id=details["Id"], lock_sha256=lock.digest if lock else None)
-    started = engine.start(container, _FIND_PYTHON, BOOTSTRAP, validation.options.python or "")
+    started = engine.start(container, SCRIPT, validation.options.python or "")
     report = validation.run(started, subject, lock, progress)
     report = report.model_copy(update={"summary": f"{report.summary} {engine.remark}".rstrip()})
     if subject.id:

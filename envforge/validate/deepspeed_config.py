@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import yaml
 
 from envforge.errors import InputError
 from envforge.files import read_text
+from envforge.probe.protocol.facts import Facts
 from envforge.validate.report import CheckResult
 from envforge.validate.session import explained
 from envforge.versions import parts, sm
@@ -70,7 +71,7 @@ def read_deepspeed_config(path: Path, world_size: int | None = None) -> DeepSpee
 
 
 def judge(
-    config: DeepSpeedConfig, facts: Mapping[str, Any], targets: Sequence[str], checks: Sequence[CheckResult]
+    config: DeepSpeedConfig, facts: Facts, targets: Sequence[str], checks: Sequence[CheckResult]
 ) -> list[CheckResult]:
     return [_keys(config), _batch(config), _precision(config, targets), _ops(config, facts, checks)]
 
@@ -170,14 +171,14 @@ def _precision(config: DeepSpeedConfig, targets: Sequence[str]) -> CheckResult:
     return explained("config.precision", "pass", "every target GPU has bf16")
 
 
-def _ops(config: DeepSpeedConfig, facts: Mapping[str, Any], checks: Sequence[CheckResult]) -> CheckResult:
+def _ops(config: DeepSpeedConfig, facts: Facts, checks: Sequence[CheckResult]) -> CheckResult:
     needed = list(_needed_ops(config))
-    if "ops" not in facts:
+    if not facts.deepspeed_imports:
         return explained("config.ops", "skip", "DeepSpeed did not import")
-    absent = [op for op in needed if op not in facts["ops"]]
+    absent = [op for op in needed if op not in facts.ops]
     if not absent:
         return explained("config.ops", "pass", f"the ops that it needs are prebuilt: {', '.join(needed) or 'none'}")
-    if "async_io" in absent and not facts.get("libaio"):
+    if "async_io" in absent and not facts.libaio:
         return explained("config.ops", "fail", "NVMe offload needs async_io, and so libaio", cause="libaio-missing")
     if any(check.status == "fail" for check in checks if check.id.startswith("toolchain.")):
         detail = f"it needs {', '.join(absent)}: not prebuilt, and the toolchain does not work"

@@ -8,11 +8,11 @@ import signal
 from pathlib import Path
 
 from envforge.errors import InputError
+from envforge.probe.protocol.delivery import SCRIPT
 from envforge.processes import running
 from envforge.progress import Progress
 from envforge.validate.options import CheckOptions
 from envforge.validate.report import Report, Subject
-from envforge.validate.session import BOOTSTRAP
 from envforge.validate.validation import Validation
 
 
@@ -33,5 +33,5 @@ def doctor(options: CheckOptions | None = None, progress: Progress | None = None
     if str(python.parent) not in environment.get("PATH", "").split(os.pathsep):
         environment["PATH"] = os.pathsep.join([str(python.parent), environment.get("PATH", "")])
         (progress or Progress()).note(f"Checking with {python.parent} first on PATH, as activating it would put it.")
-    started = running([str(python), "-Bu", "-c", BOOTSTRAP], environment=environment, stop=signal.SIGTERM)
+    started = running(["/bin/sh", "-c", SCRIPT, "sh", str(python)], environment=environment, stop=signal.SIGTERM)
     return validation.run(started, Subject(kind="environment", name=str(python)), None, progress or Progress())

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envforge.probe.plan import Plan
+from envforge.probe.protocol.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,10 @@ class CheckOptions:
     world_size: int | None = None
     python: str | None = None
     for_other_hosts: bool = False
-    """Whether a driver here that is too old for the image only skips the GPU checks."""
+    """Whether an old driver or a faulty card here only skips the GPU checks."""
     environment: Mapping[str, str] = field(default_factory=dict)
+    expect_gpus: int | None = None
+    """How many cards must be usable on each machine. By default, all that it shows or that the job asked for."""
 
 
 @dataclass(frozen=True)

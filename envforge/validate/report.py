@@ -9,10 +9,15 @@ from typing import Literal
 from pydantic import Field
 
 from envforge.model import Value
+from envforge.probe.protocol.events import Status
 from envforge.text import printable, redact
 
-Status = Literal["pass", "warn", "fail", "skip"]
 Level = Literal["failed", "cpu", "gpu"]
+
+# Level gpu takes a pass of each of the first. The second must have been tried, but a card or a machine may rule them
+# out, and the summary then says so.
+_MUST_PASS = ("gpu.device-files", "gpu.kernels", "gpu.fused-optimizers", "nccl.training")
+_MUST_BE_TRIED = ("gpu.count", "gpu.health", "gpu.compile", "nccl.collectives")
 
 
 class CheckResult(Value):
@@ -42,7 +47,7 @@ class Hardware(Value):
     gpus: tuple[Card, ...] = ()
     driver: str | None = None
     nccl_ranks: int = 0
-    """How many ranks passed a check over NCCL."""
+    """How many cards passed a check over NCCL. Two ranks that share a card count as one."""
     nodes: int = 1
     """How many machines ran checks."""
     busbw: float | None = None
@@ -102,7 +107,12 @@ def nccl_ran(checks: Sequence[CheckResult]) -> bool:
 def level_of(checks: Sequence[CheckResult]) -> Level:
     if any(check.status == "fail" for check in checks):
         return "failed"
-    return "gpu" if passed(checks, "gpu.fused-optimizers") and nccl_ran(checks) else "cpu"
+    return "cpu" if _short_of_level_gpu(checks) else "gpu"
+
+
+def _short_of_level_gpu(checks: Sequence[CheckResult]) -> list[str]:
+    tried = {check.id for check in checks}
+    return [*(id for id in _MUST_PASS if not passed(checks, id)), *(id for id in _MUST_BE_TRIED if id not in tried)]
 
 
 def summarise(checks: Sequence[CheckResult], hardware: Hardware, *, quick: bool, partial: bool) -> str:
@@ -116,15 +126,20 @@ def summarise(checks: Sequence[CheckResult], hardware: Hardware, *, quick: bool,
     nodes = f"{hardware.nodes} node{'' if hardware.nodes == 1 else 's'}"
     if hardware.gpus:
         cards = Counter(card.family or card.name for card in hardware.gpus)
+        shared = hardware.nccl_ranks == 1 and passed(checks, "nccl.collectives")
+        ranks = "2 NCCL ranks sharing one card" if shared else f"{hardware.nccl_ranks} NCCL rank(s)"
         sentences.append(
             f"Hardware: {', '.join(f'{count} x {name}' for name, count in cards.items())}, "
-            f"driver {hardware.driver or 'unknown'}, {hardware.nccl_ranks} NCCL rank(s), {nodes}"
+            f"driver {hardware.driver or 'unknown'}, {ranks}, {nodes}"
             + (f", over {hardware.transport}." if hardware.transport else ".")
         )
         if level == "cpu":
-            sentences.append("The fused ops and NCCL did not both run on it, so nothing is proved of GPUs.")
-        elif level == "gpu" and hardware.nccl_ranks < 2:
-            sentences.append("One rank exchanges nothing, so collectives between GPUs are unproved.")
+            sentences.append(f"Training on GPUs is unproved: {', '.join(_short_of_level_gpu(checks))} did not run.")
+        elif level == "gpu":
+            skipped = [check for check in checks if check.id in _MUST_BE_TRIED and check.status == "skip"]
+            sentences += [f"{check.id} was skipped: {check.detail}." for check in skipped]
+            if hardware.nccl_ranks < 2:
+                sentences.append("With one card, collectives between GPUs are unproved.")
     else:
         sentences.append(f"No GPU was used (0 NCCL ranks, {nodes}): GPU kernels, NCCL and the driver are unproved.")
     if quick:

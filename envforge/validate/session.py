@@ -4,68 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
+import functools
 import subprocess
 from collections import deque
-from pathlib import Path
-from typing import Any
 
-from envforge import probe
+from pydantic import TypeAdapter
+
 from envforge.diagnose import diagnose_text, load_causes
-from envforge.probe.events import MARK
-from envforge.probe.plan import Plan
+from envforge.probe.protocol.delivery import delivery
+from envforge.probe.protocol.events import MARK, Event, Result, Status
+from envforge.probe.protocol.facts import Facts
+from envforge.probe.protocol.plan import Plan
 from envforge.processes import Watchdog
 from envforge.progress import Progress
 from envforge.text import printable, redact
-from envforge.validate.report import CheckResult, Status
+from envforge.validate.report import CheckResult
 
-# The probe arrives on stdin, so the target needs no mount, no network and nothing of envforge installed.
-BOOTSTRAP = """
-import json, pathlib, sys, tempfile
-if sys.version_info < (3, 8):
-    sys.exit("the checks need Python 3.8 or later, and this is " + sys.version.split()[0])
-delivery = json.load(sys.stdin)
-with tempfile.TemporaryDirectory(prefix="envforge-") as scratch:
-    package = pathlib.Path(scratch, "envforge_probe")
-    package.mkdir()
-    for name, source in delivery["sources"].items():
-        (package / name).write_text(source)
-    sys.path[0] = scratch
-    from envforge_probe.plan import Plan
-    from envforge_probe.supervisor import supervise
-    supervise(Plan(**delivery["plan"]), pathlib.Path(scratch))
-"""
 _DETAIL_LIMIT = 600
 _SECONDS_TO_REPORT_A_TIMEOUT = 10
 
 
-def probe_sources() -> dict[str, str]:
-    return {path.name: path.read_text() for path in sorted(Path(probe.__file__).parent.glob("*.py"))}
-
-
-def converse(
-    process: subprocess.Popen[str], plan: Plan, progress: Progress
-) -> tuple[list[CheckResult], dict[str, Any]]:
-    """Returns the results and the facts. A probe that ends early is itself a failed check."""
+def run_probe(process: subprocess.Popen[str], plan: Plan, progress: Progress) -> tuple[list[CheckResult], Facts]:
+    """`process` runs the delivery's script. A probe that ends early is itself a failed check."""
     assert process.stdin and process.stdout
-    results, facts = [], None
+    results, facts, hardware = [], None, Facts()
     chatter: deque[str] = deque(maxlen=40)
     # The probe times each check, but a start-up hook in the environment can hang the probe itself.
     with Watchdog(process, plan.timeout + _SECONDS_TO_REPORT_A_TIMEOUT) as watchdog:
         with contextlib.suppress(BrokenPipeError), process.stdin:
-            json.dump({"sources": probe_sources(), "plan": dataclasses.asdict(plan)}, process.stdin, default=str)
+            print(delivery({"plan": dataclasses.asdict(plan)}), file=process.stdin)
         for line in process.stdout:
             noise, marked, payload = line.partition(MARK)
-            event = json.loads(payload) if marked else {}
             chatter.append(noise)
-            if event:
-                watchdog.reset()
-            if "started" in event:
-                progress.working(event["started"])
-            elif "result" in event:
-                results.append(explained(**event["result"]))
-                progress.finished(results[-1].id, results[-1].status)
-            facts = event.get("facts", facts)
+            if not marked:
+                continue
+            watchdog.reset()
+            event = parse_event(payload)
+            if event.started:
+                progress.working(event.started)
+            elif event.result:
+                results.append(explained_result(event.result))
+                progress.checked(results[-1])
+            facts, hardware = event.facts or facts, event.hardware or hardware
         status = process.wait()
     if facts is None and watchdog.fired:
         detail = f"Python itself was silent for more than {plan.timeout:g} s"
@@ -75,7 +55,29 @@ def converse(
         cause = "python-missing" if status == 127 or "need Python 3.8" in said else None
         detail = f"the probe ended early, with status {status}: {said.splitlines()[-1] if said else 'no output'}"
         results.append(explained("probe", "fail", detail, cause=cause, usual_cause="process-crashed", log=said))
-    return results, facts or {}
+    return results, facts or hardware
+
+
+def parse_event(text: str) -> Event:
+    """Raises pydantic's ValidationError."""
+    return _events().validate_json(text)
+
+
+@functools.cache
+def _events() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
+
+
+def explained_result(result: Result) -> CheckResult:
+    return explained(
+        result.id,
+        result.status,
+        result.detail,
+        cause=result.cause,
+        usual_cause=result.usual_cause,
+        log=result.log,
+        seconds=result.seconds,
+    )
 
 
 def explained(

@@ -15,7 +15,7 @@ from envforge.files import write_atomically
 from envforge.validate.options import CheckOptions, LaunchOptions
 from envforge.validate.report import Report
 
-_WHAT_JUDGES = ("probe/*.py", "validate/*.py", "catalog/data/*.toml")
+_WHAT_JUDGES = ("probe/**/*.py", "validate/**/*.py", "catalog/data/**/*.toml")
 
 
 def alterations(options: CheckOptions, launch: LaunchOptions | None = None) -> list[str]:
@@ -33,7 +33,7 @@ def remember(report: Report, options: CheckOptions, launch: LaunchOptions | None
             _path(report.subject.id or "").unlink(missing_ok=True)
         elif not (report.quick or report.partial or altered):
             write_atomically(_path(report.subject.id or ""), report.model_dump_json())
-            write_atomically(_path(report.subject.id or "").with_suffix(".checks"), _seal(_checks_digest(), report))
+            write_atomically(_path(report.subject.id or "").with_suffix(".checks"), _seal(checks_digest(), report))
 
 
 def recall(image_id: str) -> Report | None:
@@ -42,7 +42,7 @@ def recall(image_id: str) -> Report | None:
         checks = _path(image_id).with_suffix(".checks").read_text()
     except (OSError, ValidationError):
         return None
-    same_checks = report.envforge == __version__ and checks == _seal(_checks_digest(), report)
+    same_checks = report.envforge == __version__ and checks == _seal(checks_digest(), report)
     return report if report.subject.id == image_id and same_checks else None
 
 
@@ -58,7 +58,7 @@ def recall_from(machine: str, image_id: str) -> Report | None:
     return report if report and note.exists() and note.read_text() == _seal(machine, report) else None
 
 
-def _checks_digest() -> str:
+def checks_digest() -> str:
     """An envforge installed from git can check other things under the same version number."""
     files = (path for pattern in _WHAT_JUDGES for path in sorted(Path(__file__).parents[1].glob(pattern)))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

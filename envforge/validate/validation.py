@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import functools
 import subprocess
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime, timezone
-from typing import Any
+
+import tomli
 
 from envforge._version import __version__
 from envforge.catalog import Catalog, load_catalog
+from envforge.catalog.loader import SHIPPED
 from envforge.errors import InputError
+from envforge.files import read_text
 from envforge.lock import Lock
 from envforge.probe.checks import checks_for
-from envforge.probe.plan import Plan
+from envforge.probe.protocol.facts import Facts
+from envforge.probe.protocol.plan import Plan, Variant
 from envforge.progress import Progress
 from envforge.resolve.names import check_known, find_gpu
 from envforge.validate import deepspeed_config, versions
@@ -30,7 +33,7 @@ from envforge.validate.report import (
     nccl_ran,
     summarise,
 )
-from envforge.validate.session import converse
+from envforge.validate.session import run_probe
 
 _JUDGED_HERE = ("packages.lock", "packages.requirements", "packages.known-bad")
 _JUDGED_OF_A_CONFIG = ("config.keys", "config.batch", "config.precision", "config.ops")
@@ -63,13 +66,15 @@ class Validation:
             cpu=options.cpu,
             # Naming other targets says that the cards here are not the point.
             cards_must_be_targets=not options.gpus,
-            driver_must_fit=not options.for_other_hosts,
+            host_must_fit=not options.for_other_hosts,
             quick=options.quick,
             only=list(options.only),
             timeout=options.timeout,
             min_busbw=options.min_busbw,
             commands=list(options.commands),
             zero_config=self.config.zero if self.config else None,
+            expected_gpus=options.expect_gpus or 0,
+            variants=load_variants(),
             nodes=nodes,
             gpus_per_node=gpus_per_node,
         )
@@ -86,21 +91,23 @@ class Validation:
         progress: Progress,
     ) -> Report:
         if lock:
-            self.plan.hold_to(lock.stack.model_dump())
+            self.plan.use_lock(lock.stack.model_dump())
         with started as process:
-            checks, facts = converse(process, self.plan, progress)
+            checks, facts = run_probe(process, self.plan, progress)
         self.plan.facts, cards = facts, self.cards(facts)
         hardware = Hardware(
-            cpu=facts.get("cpu", ""),
+            cpu=facts.cpu,
             gpus=cards,
-            driver=facts.get("driver"),
+            driver=facts.driver,
             nccl_ranks=len(cards) if nccl_ran(checks) else 0,
-            busbw=facts.get("busbw"),
+            busbw=facts.busbw,
         )
         return self.report(checks, subject, lock, hardware)
 
-    def cards(self, facts: Mapping[str, Any]) -> tuple[Card, ...]:
-        return tuple(Card(**card, family=self._family(card["name"])) for card in facts.get("gpus", []))
+    def cards(self, facts: Facts) -> tuple[Card, ...]:
+        return tuple(
+            Card(name=card.name, capability=card.capability, family=self._family(card.name)) for card in facts.gpus
+        )
 
     def report(
         self,
@@ -112,7 +119,7 @@ class Validation:
     ) -> Report:
         """Of the probe's results, and of what is judged here from the facts in the plan."""
         plan, facts = self.plan, self.plan.facts
-        if "versions" in facts:
+        if facts.python:
             checks[1:1] = [
                 versions.against_lock(facts, lock),
                 versions.against_each_other(facts, lock),
@@ -136,6 +143,10 @@ class Validation:
         )
 
 
+def load_variants() -> list[Variant]:
+    return [Variant(**row) for row in tomli.loads(read_text(SHIPPED / "variants.toml"))["variant"]]
+
+
 def _family(name: str, catalog: Catalog) -> str | None:
     try:
         return find_gpu(name, catalog).family
@@ -143,6 +154,6 @@ def _family(name: str, catalog: Catalog) -> str | None:
         return None
 
 
-def _headline_versions(facts: Mapping[str, Any]) -> dict[str, str]:
-    packages = {name: version for name, version in facts.get("versions", {}).items() if name in _REPORTED_VERSIONS}
-    return {part: facts[part] for part in ("python", "cuda") if part in facts} | dict(sorted(packages.items()))
+def _headline_versions(facts: Facts) -> dict[str, str]:
+    packages = {name: version for name, version in facts.versions.items() if name in _REPORTED_VERSIONS}
+    return facts.stack | dict(sorted(packages.items()))

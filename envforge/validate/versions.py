@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -11,6 +10,7 @@ from packaging.utils import canonicalize_name
 from envforge.diagnose import known_bad
 from envforge.image.context import is_guarded
 from envforge.lock import Lock
+from envforge.probe.protocol.facts import Facts
 from envforge.probe.tools import some
 from envforge.validate.report import CheckResult
 from envforge.validate.session import explained
@@ -18,10 +18,10 @@ from envforge.validate.session import explained
 _TRAINING_PACKAGES = ("torch", "deepspeed", "transformers", "accelerate", "lightning", "pytorch-lightning")
 
 
-def against_lock(facts: Mapping[str, Any], lock: Lock | None) -> CheckResult:
+def against_lock(facts: Facts, lock: Lock | None) -> CheckResult:
     if not lock:
         return explained("packages.lock", "skip", "there is no lock to compare with")
-    installed = facts["versions"] | {"python": ".".join(facts["python"].split(".")[:2])}
+    installed = facts.versions | {"python": ".".join(facts.python.split(".")[:2])}
     locked = lock.versions | {"python": lock.stack.python}
     # A wheel's own metadata may add its CUDA variant.
     changed = [name for name, version in locked.items() if version not in _spellings(installed.get(name, ""))]
@@ -33,16 +33,16 @@ def against_lock(facts: Mapping[str, Any], lock: Lock | None) -> CheckResult:
     return explained("packages.lock", "fail" if serious else "warn", detail, cause="lock-mismatch")
 
 
-def against_each_other(facts: Mapping[str, Any], lock: Lock | None) -> CheckResult:
-    requirements = {name: list(_applicable(texts, facts)) for name, texts in facts["requires"].items()}
+def against_each_other(facts: Facts, lock: Lock | None) -> CheckResult:
+    requirements = {name: list(_applicable(texts, facts)) for name, texts in facts.requires.items()}
     training = _needed_by(_TRAINING_PACKAGES, requirements)
     serious: list[str] = []
     unrelated: list[str] = []
     for name, needs in requirements.items():
         for need in needs:
-            found = facts["versions"].get(needed := canonicalize_name(need.name))
+            found = facts.versions.get(needed := canonicalize_name(need.name))
             # A frozen file says torch==2.5.1+cu124 of the build that PyPI calls 2.5.1.
-            spellings = [found, f"{found}+cu{facts.get('cuda', '').replace('.', '')}"] if found else []
+            spellings = [found, f"{found}+cu{facts.cuda.replace('.', '')}"] if found else []
             if not any(not need.specifier or need.specifier.contains(one, prereleases=True) for one in spellings):
                 # Distributions' own Pythons and vendors' images have conflicts that no training job meets.
                 kind = serious if lock or name in training or needed in _TRAINING_PACKAGES else unrelated
@@ -53,9 +53,9 @@ def against_each_other(facts: Mapping[str, Any], lock: Lock | None) -> CheckResu
     return explained("packages.requirements", "fail" if serious else "warn", detail, cause="requirements-conflict")
 
 
-def against_rules(facts: Mapping[str, Any], capabilities: Sequence[str], lock: Lock | None) -> list[CheckResult]:
+def against_rules(facts: Facts, capabilities: Sequence[str], lock: Lock | None) -> list[CheckResult]:
     """A result for each rule that is broken, since each has its own cause and fix."""
-    versions = facts["versions"] | {part: facts[part] for part in ("python", "cuda") if part in facts}
+    versions = facts.versions | facts.stack
     allowed = lock.request.allow if lock else ()
     return [
         CheckResult(
@@ -82,12 +82,12 @@ def _needed_by(roots: Iterable[str], requirements: Mapping[str, Sequence[Require
     return reached
 
 
-def _applicable(texts: Iterable[str], facts: Mapping[str, Any]) -> Iterator[Requirement]:
+def _applicable(texts: Iterable[str], facts: Facts) -> Iterator[Requirement]:
     environment = {
-        "python_version": ".".join(facts["python"].split(".")[:2]),
-        "python_full_version": facts["python"],
-        "implementation_version": facts["python"],
-        "platform_machine": facts["machine"],
+        "python_version": ".".join(facts.python.split(".")[:2]),
+        "python_full_version": facts.python,
+        "implementation_version": facts.python,
+        "platform_machine": facts.machine,
         # The target's, not this machine's.
         "os_name": "posix",
         "sys_platform": "linux",

@@ -6,10 +6,10 @@ import time
 import yaml
 
 from envforge.api import Cluster, validation_job
-from envforge.probe import pairing
 from envforge.probe.checks import selected
-from envforge.probe.events import node_lines
-from envforge.probe.plan import Plan
+from envforge.probe.protocol import pairing
+from envforge.probe.protocol.events import node_lines
+from envforge.probe.protocol.plan import Plan
 
 IMAGE = "registry.example.com/team/train:1"
 H100 = {"name": "NVIDIA H100 80GB HBM3", "capability": "9.0"}
@@ -17,8 +17,8 @@ H100 = {"name": "NVIDIA H100 80GB HBM3", "capability": "9.0"}
 
 def description(options=None):
     """What a real job's nodes are told."""
-    *_, job = yaml.safe_load_all(validation_job(IMAGE, Cluster("kubernetes", 2, 8), options))
-    return json.loads(job["spec"]["template"]["spec"]["containers"][0]["command"][4])
+    _, config, _ = yaml.safe_load_all(validation_job(IMAGE, Cluster("kubernetes", 2, 8), options))
+    return json.loads(config["data"]["stdin"].splitlines()[1])
 
 
 class Simulation:
@@ -26,7 +26,7 @@ class Simulation:
 
     def __init__(self, job, size):
         self.job, self.size = job | {"plan": job["plan"] | {"nodes": size}}, size
-        self._checks = selected(Plan(**self.job["plan"]))
+        self._checks = selected(Plan.from_json(self.job["plan"]))
         self.events = [self._healthy(rank) for rank in range(size)]
 
     def _healthy(self, rank):
@@ -68,7 +68,10 @@ class Simulation:
 
     def lines(self):
         """Mixed line by line, as srun mixes them."""
-        each = [[line for event in own for line in node_lines(rank, event)] for rank, own in enumerate(self.events)]
+        each = [
+            [line for event in own for line in node_lines(rank, json.dumps(event))]
+            for rank, own in enumerate(self.events)
+        ]
         hosts = " ".join(f"gpu{rank:03}" for rank in range(self.size))
         turns = range(max(map(len, each)))
         mixed = (f"{rank:3}: {own[turn]}\n" for turn in turns for rank, own in enumerate(each) if turn < len(own))

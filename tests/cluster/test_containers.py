@@ -87,15 +87,15 @@ def nodes(a100_image, debian, tmp_path):
 
 def test_two_nodes_of_two_ranks_exchange_and_train(nodes):
     nodes.launch(2, "--only=gloo", "--only=cluster", gpus=2)
-    report = nodes.report(0)
+    report = nodes.report(1)
     checks = show(report, "gloo.pairs", "gloo.collectives", "gloo.training", "cluster.image", "cluster.gpus")
     for id in ("gloo.collectives", "gloo.training"):
         assert (checks[id]["status"], checks[id]["detail"][:23]) == ("pass", "4 gloo ranks on 2 nodes")
     assert {checks[id]["status"] for id in ("packages.lock", "gloo.pairs", "cluster.image", "cluster.nodes")} == {
         "pass"
     }
-    assert verdict(checks["cluster.gpus"])[:2] == ("warn", "gpu-not-visible")
-    assert (report["level"], report["hardware"]["nodes"], report["hardware"]["nccl_ranks"]) == ("cpu", 2, 0)
+    assert failures_of(report) == {"cluster.gpus": "gpu-not-visible"}
+    assert (report["level"], report["hardware"]["nodes"], report["hardware"]["nccl_ranks"]) == ("failed", 2, 0)
 
 
 def test_a_killed_rank_is_named_and_not_those_that_it_took_down(nodes):

@@ -1,9 +1,12 @@
 """What is made of NCCL's log and of RDMA devices. Neither can be had here: the lines follow NCCL's source."""
 
+import subprocess
+
 import pytest
 
-from envforge.probe import fabric
-from envforge.probe.plan import Failed, Plan, Skipped, Warned
+from envforge.probe.check import Failed, Skipped, Warned
+from envforge.probe.checks import fabric
+from envforge.probe.protocol.plan import Plan
 
 SOCKETS = """n1:7:7 [0] NCCL INFO NET/IB : No device found.
 n1:7:7 [0] NCCL INFO NET/Socket : Using [0]eth0:10.0.0.1<0>
@@ -33,7 +36,7 @@ def test_the_transport_is_recorded(plug_in):
     assert fabric.judge_transport(Plan(), SOCKETS) == "NCCL uses Socket on [0]eth0:10.0.0.1<0>"
     plug_in("mlx5_core")
     assert fabric.judge_transport(plan := Plan(), INFINIBAND) == "NCCL uses IB on [0]mlx5_0:1/IB [RO]"
-    assert plan.facts["transport"] == "IB"
+    assert plan.facts.transport == "IB"
     with pytest.raises(Failed):
         fabric.judge_transport(Plan(), "")
 
@@ -46,12 +49,15 @@ def test_sockets_beside_rdma_hardware_are_a_warning(plug_in, driver, cause):
     assert warning.value.cause == cause
 
 
-def test_efa_needs_a_plugin_that_loads(plug_in, monkeypatch):
+def test_efa_needs_a_plugin_that_loads(plug_in, monkeypatch, tmp_path):
     with pytest.raises(Skipped):
         fabric.efa(Plan())
     plug_in("efa")
-    monkeypatch.setenv("NCCL_NET_PLUGIN", "absent")
-    with pytest.raises(Warned, match="aws-ofi-nccl"):
-        fabric.efa(Plan())
-    monkeypatch.setenv("NCCL_NET_PLUGIN", "absent,libm.so.6")
-    assert fabric.efa(Plan()) == "libm.so.6 loads, for efa_0"
+    plugin = tmp_path / "libnccl-net-ofi.so"
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", plugin], input=b"int ncclNetPlugin_v9;", check=True)
+    for no_plugin in ("absent", "libm.so.6"):
+        monkeypatch.setenv("NCCL_NET_PLUGIN", no_plugin)
+        with pytest.raises(Warned, match="aws-ofi-nccl"):
+            fabric.efa(Plan())
+    monkeypatch.setenv("NCCL_NET_PLUGIN", f"absent,libm.so.6,{plugin}")
+    assert fabric.efa(Plan()) == f"{plugin} loads and is an NCCL network plugin, for efa_0"

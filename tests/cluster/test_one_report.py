@@ -12,7 +12,7 @@ from support import checks_of, docker_cli
 
 from envforge.api import CheckOptions, InputError, list_images, read_validation
 from envforge.cli import cli
-from envforge.probe import pairing
+from envforge.probe.protocol import pairing
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +56,14 @@ def test_a_healthy_cluster_says_what_ran(job):
     report, _ = read(Simulation(job, 4))
     assert report.level == "gpu"
     assert "32 x h100, driver 580.65.06, 32 NCCL rank(s), 4 nodes, over IB." in report.summary
+
+
+def test_a_job_that_asked_for_gpus_and_got_none_fails():
+    cluster = Simulation(description(CheckOptions(only=("cluster",))), 2)
+    for rank in range(2):
+        cluster.facts(rank).update(gpus=[], driver=None)
+    report, checks = read(cluster)
+    assert (report.level, checks["cluster.gpus"].cause) == ("failed", "gpu-not-visible")
 
 
 def test_a_check_that_one_node_skipped_is_no_pass(job):
@@ -175,7 +183,12 @@ def test_no_line_of_a_result_can_go_missing_unnoticed(job):
 def test_output_that_is_not_of_one_job_on_this_image_is_refused(job):
     lines = Simulation(job, 2).lines()
     older = Simulation(job | {"envforge": "0.0.1"}, 2).lines()
-    cases = {"no node": ["hello\n"], "more than one run": itertools.chain(lines, lines), "0.0.1 wrote": older}
+    cases = {
+        "no output from a validation job": ["hello\n"],
+        "more than one run": itertools.chain(lines, lines),
+        "0.0.1 wrote": older,
+        "other checks": Simulation(job | {"checks_digest": "0"}, 2).lines(),
+    }
     for message, output in cases.items():
         with pytest.raises(InputError, match=message):
             read_validation(IMAGE, output)

@@ -44,7 +44,8 @@ def sif(cluster, image):
 
 
 def test_a_whole_validation_is_attached_to_the_digest_that_ran(lab, image, cwd):
-    with lab.envforge("validate", image, *ON, "--partition=main", "--attach", "--plain-http", "--json", cwd=cwd) as job:
+    flags = ("--on=slurm", "--nodes=2", "--gpus-per-node=0", "--partition=main", "--attach", "--plain-http", "--json")
+    with lab.envforge("validate", image, *flags, cwd=cwd) as job:
         report = job.ends(0).json
     checks = show(report, "gloo.pairs", "gloo.collectives", "gloo.training", "cluster.image", "cluster.nodes")
     assert {checks[id]["status"] for id in ("toolchain.fused-adam", "gloo.training", "cluster.nodes")} == {"pass"}
@@ -54,6 +55,12 @@ def test_a_whole_validation_is_attached_to_the_digest_that_ran(lab, image, cwd):
         verified = job.ends(0).json
     assert verified["reference"].endswith(report["subject"]["digest"])
     assert verified["evidence"][0]["hardware"]["nodes"] == 2
+
+
+def test_a_job_that_asked_for_gpus_and_got_none_fails(lab, sif, cwd):
+    with lab.envforge("validate", sif, *ON, "--only=gpu", "--json", cwd=cwd) as job:
+        checks = show(job.ends(1).json, "gpu.count")
+    assert verdict(checks["gpu.count"]) == ("fail", "gpu-not-visible", ["n1", "n2"])
 
 
 def test_a_script_submitted_by_hand_is_read_back(lab, sif, cwd, tmp_path):

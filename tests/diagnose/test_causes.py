@@ -12,7 +12,7 @@ from envforge.diagnose import diagnose_text, load_causes
 from envforge.diagnose.blocks import Block
 from envforge.diagnose.phrases import spellings
 from envforge.probe.checks import checks_for
-from envforge.probe.plan import Plan
+from envforge.probe.protocol.plan import Plan
 
 CAUSES = load_causes()
 WITH_SIGNS = [name for name, cause in CAUSES.items() if cause.signs]
@@ -74,7 +74,7 @@ def names_given_as_causes(tree):
     """Hyphenated words in a verdict, a check, a `cause=` argument or a variable named for causes."""
     for node in ast.walk(tree):
         holders = []
-        if isinstance(node, ast.Call) and re.search(r"\b(Failed|Warned|Absence)\b", ast.unparse(node.func)):
+        if isinstance(node, ast.Call) and re.search(r"\b(Failed|Warned|Absence|host_fault)\b", ast.unparse(node.func)):
             holders = node.args[1:]
         elif isinstance(node, ast.Call) and ast.unparse(node.func) == "Check":
             holders = node.args[2:3]
@@ -88,8 +88,8 @@ def names_given_as_causes(tree):
 
 
 def test_every_cause_that_the_probe_and_validate_name_exists():
-    sources = [path for folder in ("probe", "validate", "cluster") for path in PACKAGE.glob(f"{folder}/*.py")]
+    sources = [path for folder in ("probe", "validate", "cluster") for path in PACKAGE.glob(f"{folder}/**/*.py")]
     used = {name for path in sources for name in names_given_as_causes(ast.parse(path.read_text()))}
     used |= {check.cause for check in checks_for(Plan(nodes=2))}
-    assert {"ninja-missing", "lock-mismatch", "check-timeout", "fabric-manager-not-running"} <= used
+    assert {"ninja-missing", "lock-mismatch", "check-timeout", "fabric-manager-not-running", "nvlink-down"} <= used
     assert used - set(CAUSES) == set()

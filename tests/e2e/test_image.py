@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -30,8 +31,10 @@ def test_it_validates_as_far_as_this_machine_allows(a100_build):
     proved = ("packages.lock", "ops.load", "ops.archs", "toolchain.fused-adam", "gloo.collectives", "gloo.training")
     assert {checks[name]["status"] for name in proved} == {"pass"}
     assert not failures_of(report)
-    if not report["hardware"]["gpus"]:
-        assert report["level"] == "cpu"
+    # By the machine's own word: a report that missed its cards must not choose the easier case.
+    cards = subprocess.getoutput("nvidia-smi --query-gpu=compute_cap --format=csv,noheader").split()
+    assert report["level"] == ("gpu" if all(card.startswith("8.") for card in cards) else "cpu")
+    if not shutil.which("nvidia-smi"):
         assert {check["status"] for name, check in checks.items() if name.startswith(("gpu.", "nccl."))} == {"skip"}
         assert "No GPU was used" in report["summary"]
 
@@ -142,27 +145,6 @@ def test_compile_jobs_follow_a_containers_limits(inside, limit):
 def test_no_layer_is_over_2_gb(a100_image):
     sizes = list(map(int, docker_cli("history", "--human=false", "--format={{.Size}}", a100_image).split()))
     assert 10**9 < max(sizes) < 2 * 10**9
-
-
-def test_the_code_that_only_gpus_reach_also_runs_on_the_cpu(inside):
-    script = """
-import os, torch
-from probe import checks, collectives, gpu, plan, ranks, worker
-gpu.library_kernels("cpu")
-gpu.copy_between("cpu", "cpu")
-collectives.BANDWIDTH_BYTES = 2**20
-with ranks.joined(checks.Check("", "", "", backend="gloo"), worker.Group(2), 60) as device:
-    print(collectives.bandwidth(plan.Plan(), device))
-    try:
-        collectives.bandwidth(plan.Plan(min_busbw=1e6), device)
-    except plan.Failed as failure:
-        print(failure.cause)
-"""
-    both = 'LOCAL_RANK=1 python -Bc "$SCRIPT" >/dev/null & LOCAL_RANK=0 python -Bc "$SCRIPT"; wait $!'
-    variables = (f"--env=SCRIPT={script}", "--env=LOCAL_WORLD_SIZE=2", "--env=CHECK_FOLDER=/tmp")
-    printed = inside(both, f"--volume={REPO}/envforge/probe:/workspace/probe:ro", *variables)
-    assert "2 gloo ranks: " in printed
-    assert printed.endswith("bandwidth-too-low")
 
 
 def test_a_users_config_and_smoke_test_join_the_report(a100_image, tmp_path):

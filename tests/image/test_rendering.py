@@ -67,6 +67,11 @@ def test_cuda_11_takes_nvcc_from_a_devel_base():
     assert "--nvcc base" in dockerfile
 
 
+@pytest.mark.parametrize(("nccl", "set_"), [("2.21.5", False), ("2.26.2", True), ("2.27.3", False)])
+def test_an_nccl_that_needs_numa_calls_is_told_not_to_make_them(saved_lock, nccl, set_):
+    assert ('NCCL_CUMEM_HOST_ENABLE="0"' in render(changed(saved_lock, nccl=nccl)).files["Dockerfile"]) == set_
+
+
 def test_aarch64_compiles_for_neon(saved_lock):
     on_arm = saved_lock.model_copy(update={"stack": resolve(Request(gpu="gh200")).stack})
     assert "--march armv8-a --simd __NEON__" in render(on_arm).files["Dockerfile"]

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta, timezone
 
 from envforge import __version__
 from envforge.catalog import load_catalog
+from envforge.probe.checks import DECLARED
 from envforge.registry import Access
 from envforge.registry.images import find_image
 from envforge.registry.reference import parse_reference
@@ -45,7 +46,7 @@ def running_registry(folder, http=None, **sections):
 def fixture_report(image_id, *cards, failed=False, ops_ran=True, **changes):
     """Each is a minute newer than the last, and all are older than any real one."""
     gpus = [find_gpu(name, load_catalog()) for name in cards]
-    ids = ["torch.import", *(["gpu.fused-optimizers", "nccl.collectives"] if cards and ops_ran else [])]
+    ids = ["torch.import", *([check.id for check in DECLARED] if cards and ops_ran else [])]
     checks = [CheckResult(id=id, status="fail" if failed else "pass", detail="a test's fixture") for id in ids]
     hardware = Hardware(
         gpus=tuple(Card(name=gpu.names[0], capability=gpu.capability, family=gpu.family) for gpu in gpus),

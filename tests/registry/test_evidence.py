@@ -2,7 +2,9 @@ import json
 
 import pytest
 from registry_support import attach_fixture, fixture_report, locate
+from support import DATA
 
+from envforge.api import Report
 from envforge.errors import EvidenceError
 from envforge.registry import Evidence, Need, list_images, promote, pull, verify
 from envforge.registry.oci import INDEX, Manifest
@@ -55,6 +57,17 @@ def test_what_a_history_of_reports_proves(originals, history, need, shortfall):
     # The order of attaching must not matter.
     found = Evidence(originals["old"].image, tuple(reversed(reports))).shortfall(need)
     assert found is None if shortfall is None else shortfall in found
+
+
+def test_a_gpu_report_of_the_first_release_still_counts(originals):
+    """Level gpu then took fewer checks. A report's level is what it says, and is never worked out again."""
+    report = json.loads((DATA / "schema1-report.json").read_text())
+    for check in report["checks"]:
+        if check["id"] in ("gpu.fused-optimizers", "nccl.collectives"):
+            check["status"] = "pass"
+    report["level"] = "gpu"
+    report["hardware"] |= {"gpus": [{"name": "A100", "capability": "8.0", "family": "a100"}] * 2, "nccl_ranks": 2}
+    assert Evidence(originals["old"].image, (Report.model_validate(report),)).shortfall(TWO_A100) is None
 
 
 def test_a_failure_in_the_same_second_withdraws_the_pass(originals):

@@ -4,6 +4,8 @@ import pytest
 from support import DATA
 
 from envforge.api import Report
+from envforge.probe.checks import DECLARED
+from envforge.probe.protocol.facts import Facts
 from envforge.probe.tools import code_for
 from envforge.validate import versions
 from envforge.validate.formats import as_json, as_junit, as_markdown
@@ -17,24 +19,41 @@ def results(statuses):
     return [CheckResult(id=name, status=status, detail="") for name, status in statuses.items()]
 
 
+PROVING = ("gpu.device-files", "gpu.kernels", "gpu.fused-optimizers", "nccl.training")
+WHERE_SUPPORTED = ("gpu.count", "gpu.health", "gpu.compile", "nccl.collectives")
+ON_A_GPU = dict.fromkeys(PROVING + WHERE_SUPPORTED, "pass")
+
+
 @pytest.mark.parametrize(
     ("statuses", "level"),
     [
-        ({"gpu.fused-optimizers": "pass", "nccl.collectives": "pass", "launch.memlock": "warn"}, "gpu"),
-        ({"gpu.fused-optimizers": "pass", "nccl.collectives": "pass", "user.1": "fail"}, "failed"),
-        ({"gpu.fused-optimizers": "pass", "nccl.collectives": "skip", "gloo.collectives": "pass"}, "cpu"),
-        ({"gpu.fused-optimizers": "skip", "nccl.collectives": "pass"}, "cpu"),
+        (ON_A_GPU | {"launch.memlock": "warn", "gpu.bandwidth": "warn"}, "gpu"),
+        (ON_A_GPU | {"user.1": "fail"}, "failed"),
+        (ON_A_GPU | {"gpu.health": "fail"}, "failed"),
+        *((ON_A_GPU | {id: "skip"}, "cpu") for id in PROVING),
+        *((ON_A_GPU | {id: "skip"}, "gpu") for id in WHERE_SUPPORTED),
+        *(({id: "pass" for id in ON_A_GPU if id != left_out}, "cpu") for left_out in ON_A_GPU),
     ],
 )
 def test_the_level_claims_only_what_ran(statuses, level):
     assert level_of(results(statuses)) == level
 
 
-def test_one_card_is_said_to_prove_nothing_of_collectives():
-    checks = results({"gpu.fused-optimizers": "pass", "nccl.collectives": "skip", "nccl.training": "pass"})
+def test_the_level_is_judged_by_checks_that_exist():
+    assert set(ON_A_GPU) <= {check.id for check in DECLARED}
+
+
+@pytest.mark.parametrize(
+    ("collectives", "said"),
+    [
+        ("pass", "2 NCCL ranks sharing one card, 1 node"),
+        ("skip", "1 NCCL rank(s), 1 node. nccl.collectives was skipped"),
+    ],
+)
+def test_one_card_is_said_to_prove_nothing_of_collectives(collectives, said):
     hardware = Hardware(gpus=(Card(name="H100", capability="9.0", family="h100"),), driver="580.1", nccl_ranks=1)
-    summary = summarise(checks, hardware, quick=False, partial=False)
-    assert "1 x h100, driver 580.1, 1 NCCL rank(s), 1 node" in summary
+    summary = summarise(results(ON_A_GPU | {"nccl.collectives": collectives}), hardware, quick=False, partial=False)
+    assert f"1 x h100, driver 580.1, {said}" in summary
     assert "collectives between GPUs are unproved" in summary
 
 
@@ -72,7 +91,7 @@ def test_binary_compatibility(card, available, best):
 
 
 def facts(installed, **requires):
-    return {"versions": installed, "requires": requires, "python": "3.12.1", "machine": "x86_64"}
+    return Facts(versions=installed, requires=requires, python="3.12.1", machine="x86_64")
 
 
 @pytest.mark.parametrize(

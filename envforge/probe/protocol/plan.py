@@ -1,0 +1,80 @@
+"""What the host asks of the probe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .facts import Card, Facts
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What a healthy card of one model has. The catalog's variants.toml explains each field."""
+
+    names: list[str] = field(default_factory=list)
+    pcie_width: int = 0
+    nvlinks: int = 0
+    floors: dict[str, float] = field(default_factory=dict)
+    all_reduce_cards: int = 0
+    all_reduce_gb: int = 0
+    seen_met: list[str] = field(default_factory=list)
+    source: str = ""
+
+
+@dataclass
+class Plan:
+    capabilities: list[str] = field(default_factory=list)
+    """Of the target GPUs. With none, the visible cards are the targets."""
+    cpu: str | None = None
+    """The CPU baseline that prebuilt ops must keep to."""
+    has_lock: bool = False
+    locked_gcc: str = ""
+    locked_ops: list[str] = field(default_factory=list)
+    cards_must_be_targets: bool = False
+    host_must_fit: bool = True
+    """False on a build machine, whose driver and cards are not the fleet's."""
+    host_interfaces: list[str] = field(default_factory=list)
+    """What a job could use, where the checks themselves have no network."""
+    quick: bool = False
+    only: list[str] = field(default_factory=list)
+    timeout: float = 900
+    min_busbw: float = 0
+    commands: list[str] = field(default_factory=list)
+    zero_config: dict[str, Any] | None = None
+    gpu_refusal: str = ""
+    """Why the engine gave the container no GPU, where the host has one."""
+    given_all_gpus: bool = False
+    """Whether the engine was asked for every card of the host, and agreed."""
+    expected_gpus: int = 0
+    """How many cards the user says that the machine has."""
+    variants: list[Variant] = field(default_factory=list)
+    nodes: int = 0
+    """Of a cluster job. 0 is one host, with no rendezvous."""
+    gpus_per_node: int = 0
+    facts: Facts = field(default_factory=Facts)
+    """Empty when the plan is sent. Each check adds to it."""
+
+    @classmethod
+    def from_json(cls, sent: Mapping[str, Any]) -> Plan:
+        return cls(**{**sent, "variants": [Variant(**row) for row in sent["variants"]], "facts": Facts()})
+
+    @property
+    def targets(self) -> list[str]:
+        return self.capabilities or sorted({card.capability for card in self.facts.gpus})
+
+    @property
+    def silence_timeout(self) -> float:
+        """For how many seconds a node may be silent before the others give it up."""
+        return min(60, self.timeout / 3)
+
+    def variant_of(self, card: Card) -> Variant:
+        """An empty one for a model that the catalog lacks."""
+        return next((variant for variant in self.variants if card.name in variant.names), Variant())
+
+    def use_lock(self, stack: Mapping[str, Any]) -> None:
+        """Takes from the stack in the image's lock whatever the user did not say."""
+        self.has_lock, self.locked_gcc, self.locked_ops = True, stack["gcc"], list(stack["ops"])
+        self.capabilities = self.capabilities or list(stack["archs"])
+        self.cpu = self.cpu or stack["cpu"]

@@ -1,0 +1,1 @@
+"""Starts the checks, keeps them apart and tells their results. It knows no check by name."""

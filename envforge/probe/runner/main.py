@@ -1,0 +1,29 @@
+"""Where the delivered probe starts."""
+
+from __future__ import annotations
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+from ..protocol.events import Event, emit
+from ..protocol.plan import Plan
+from . import node
+from .supervisor import run_checks
+
+
+def main() -> None:
+    # As an exception, so that the checks' processes and files go too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    scratch = Path(__file__).parents[2]
+    job = json.loads((scratch / "job.json").read_bytes())
+    plan = Plan.from_json(job["plan"])
+    if not plan.nodes:
+        run_checks(plan, scratch, emit)
+        emit(Event(facts=plan.facts))
+    elif sys.argv[1:] == ["work"]:
+        node.work(plan, Path(job["lock_path"]), scratch)
+    else:
+        node.arrive(plan, job)
+        node.torchrun(plan, str(scratch), "work")

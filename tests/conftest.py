@@ -11,6 +11,9 @@ from envforge.engine import Docker
 from envforge.image.base import LOCAL_BASE
 from envforge.lock import Lock
 
+# These run inside an image, through scripts/gpu_rehearsal.sh.
+collect_ignore = ["gpu"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 

@@ -7,9 +7,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from after_import import plant
 
 from envforge.probe.checks import driver
 from envforge.probe.protocol.plan import Plan
+from envforge.probe.runner import isolation
 from envforge.probe.runner.supervisor import run_checks
 from envforge.validate.session import explained_result
 from envforge.validate.validation import load_variants
@@ -46,6 +48,17 @@ def probe():
         run, lambda _: vars(sys).update(stdout=sys.__stdout__, stderr=sys.__stderr__)
     )
     return run
+
+
+@pytest.fixture
+def planted(monkeypatch):
+    """In each check's own process, the code runs at the end of that module."""
+
+    def plant_in_checks(module, code):
+        work = isolation.work
+        monkeypatch.setattr(isolation, "work", lambda *arguments: (plant(module, code), work(*arguments)))
+
+    return plant_in_checks
 
 
 @pytest.fixture

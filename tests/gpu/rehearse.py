@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import coverage
@@ -33,6 +34,8 @@ def stand_in_variables():
 
 def gaps():
     measured, sources = coverage.Coverage(), sorted(map(str, PROBE.rglob("*.py")))
+    # A rank that is ended because another failed may leave half a file.
+    warnings.filterwarnings("ignore", "Data file .* isn't a coverage data file")
     measured.combine()
     total = measured.report(sources, show_missing=True, skip_covered=True, precision=1)
     measured.json_report(sources, outfile="/tmp/coverage.json")

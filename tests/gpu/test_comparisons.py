@@ -7,7 +7,7 @@ import torch
 
 from envforge.probe import checks, comparing
 from envforge.probe.check import Check, Failed, OnRanks, Rank
-from envforge.probe.checks import collectives, kernels, ops, optimizers, training
+from envforge.probe.checks import collectives, frameworks, kernels, ops, optimizers, training
 
 CPU = torch.device("cpu")
 PRECISIONS = ["fp32", "fp16", "bf16"]
@@ -173,6 +173,23 @@ def test_zero_in_half_precision(apart, monkeypatch):
         return ""
 
     assert apart(OnRanks(compare, "gloo"), needs=(ops.IMPORT,)).status == "pass"
+
+
+def test_a_framework_must_learn_and_with_deepspeed(apart):
+    def judge(plan):
+        engine = object.__new__(ops.cuda_deepspeed().DeepSpeedEngine)
+        rank = Rank("gloo", CPU, 0, 2, 1, False, None)
+        assert frameworks._judge(rank, "it", engine, 0.1).endswith("to 0.10")
+        for used, loss, said in (
+            (None, 0.1, "without DeepSpeed"),
+            (engine, 99, "to 99"),
+            (engine, torch.nan, "to nan"),
+        ):
+            with pytest.raises(Failed, match=said):
+                frameworks._judge(rank, "it", used, loss)
+        return ""
+
+    assert apart(judge).status == "pass"
 
 
 def test_bf16_is_tried_from_ampere_on(monkeypatch):

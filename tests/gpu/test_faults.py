@@ -4,23 +4,15 @@ from pathlib import Path
 
 import pytest
 import tomli
-from after_import import plant
-
-from envforge.probe.runner import isolation
 
 FAULTS = tomli.loads(Path(__file__).with_name("faults.toml").read_text())
 
 
 @pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if "rebuild" not in fault])
-def test_the_fault_is_caught_with_its_cause(name, probe, monkeypatch, dev):
-    fault, work = FAULTS[name], isolation.work
-
-    def faulty_work(*arguments):
-        if "change" in fault:
-            plant(fault["module"], fault["change"])
-        work(*arguments)
-
-    monkeypatch.setattr(isolation, "work", faulty_work)
+def test_the_fault_is_caught_with_its_cause(name, probe, planted, monkeypatch, dev):
+    fault = FAULTS[name]
+    if "change" in fault:
+        planted(fault["module"], fault["change"])
     for variable, value in fault.get("env", {}).items():
         monkeypatch.setenv(variable, value)
     results = probe(fault["only"], **({"timeout": 8} if "hangs" in fault else {}))

@@ -5,17 +5,13 @@ import sys
 
 import pytest
 import torch
+from rehearsal_support import verdict
 
 from envforge.probe.checks import driver, nccl_memory
 from envforge.probe.protocol.plan import Variant
 
 H100, UNLISTED = "NVIDIA H100 80GB HBM3", "NVIDIA RTX A6000"
 NOT_SUPPORTED, NO_PERMISSION, GPU_IS_LOST = 3, 4, 15
-
-
-def verdict(results, id):
-    assert "Traceback" not in (results[id].log or "")
-    return results[id].status, results[id].cause
 
 
 @pytest.mark.parametrize(

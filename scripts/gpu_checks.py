@@ -33,7 +33,7 @@ Say = Callable[[str], None]
 OPS = ["FUSED_ADAM", "FUSED_LAMB", "FUSED_LION", "CPU_ADAM"]
 # What `doctor` imports. The rest of envforge's dependencies are for locking and publishing.
 FOR_DOCTOR = ["docker", "hjson", "jinja2", "packaging", "platformdirs", "pydantic", "pyyaml", "tomli", "tomli-w"]
-FOR_BUILDING = ["ninja", "nvidia-ml-py", "setuptools", "wheel"]
+FOR_BUILDING = ["ninja", "nvidia-ml-py", "pip", "setuptools", "wheel"]
 # These need no DeepSpeed, so they run while its ops compile.
 EARLY = ("gpu.count", "gpu.health", "gpu.kernels", "gpu.compile", "gpu.bandwidth", "nccl.collectives")
 # The checks of packages, launch conditions and the toolchain would judge the machine, which is not under test.
@@ -44,11 +44,13 @@ SECONDS_FOR_A_CHECK, SECONDS_FOR_A_HANG = 150, 30
 def fetch(folder: Path, python_version: str) -> int:
     """The newest DeepSpeed in the catalog, and wheels of what it and envforge need beside torch."""
     release = json.loads((REPO / "envforge/catalog/data/deepspeed.jsonl").read_text().splitlines()[-1])
-    needed = [text for text in release["requires"] if not re.match(r"torch\b", text)]
+    needed = [*(text for text in release["requires"] if not re.match(r"torch\b", text)), *FOR_BUILDING]
+    # With their version floors, which the machine's own copies may be under.
+    needed += re.findall(rf'"((?:{"|".join(FOR_DOCTOR)})>=.*)"', (REPO / "pyproject.toml").read_text())
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
     wheels_only = ["--only-binary", ":all:", "--python-version", python_version]
-    subprocess.run([*download, *wheels_only, *needed, *FOR_DOCTOR, *FOR_BUILDING], check=True)
-    (folder / "requirements.txt").write_text("\n".join([*needed, *FOR_DOCTOR, *FOR_BUILDING]))
+    subprocess.run([*download, *wheels_only, *needed], check=True)
+    (folder / "requirements.txt").write_text("\n".join(needed))
     return subprocess.run([*download, "--no-deps", f"deepspeed=={release['version']}"]).returncode
 
 
@@ -132,9 +134,16 @@ def main() -> int:
             for stream in (sys.stdout, log):
                 print(f"[{time.monotonic() - started:3.0f} s] {text}", file=stream, flush=True)
 
-        with Workbench(Path(scratch), given.folder, out) as bench:
-            action = functools.partial(run, out=out) if given.action == "run" else faults
-            return action(bench, given.prebuild, say=say)
+        try:
+            with Workbench(Path(scratch), given.folder, out) as bench:
+                action = functools.partial(run, out=out) if given.action == "run" else faults
+                return action(bench, given.prebuild, say=say)
+        except (SystemExit, subprocess.CalledProcessError) as error:
+            say(str(error))
+            return 1
+        except KeyboardInterrupt:
+            say("Stopped before the end.")
+            return 130
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 REPO = Path(__file__).resolve().parent.parent
+_MACHINE_PACKAGES = [*([site.getusersitepackages()] if site.ENABLE_USER_SITE else []), *site.getsitepackages()]
 _CARDS = """
 import torch
 print(";".join({"%d.%d" % torch.cuda.get_device_capability(card) for card in range(torch.cuda.device_count())}))
@@ -37,11 +38,13 @@ class Workbench(contextlib.ExitStack):
         venv.create(root / "venv", symlinks=True)
         (self._packages,) = root.glob("venv/lib/python*/site-packages")
         (self._packages / "machine.pth").write_text(
-            "".join(f"import site; site.addsitedir({folder!r})\n" for folder in site.getsitepackages())
+            "".join(f"import site; site.addsitedir({folder!r})\n" for folder in _MACHINE_PACKAGES)
         )
         self.python = str(root / "venv/bin/python")
         self.variables = {"PATH": f"{root}/venv/bin:{os.environ['PATH']}", **self._cuda_from_wheels()}
-        self._install("--ignore-installed", "ninja")
+        # The machine may have no pip, or an old one.
+        (self._pip,) = wheels.glob("pip-*.whl")
+        self._install("--ignore-installed", "ninja", "pip")
         self._install("--requirement", str(wheels / "requirements.txt"))
         sys.path[:0] = [str(REPO), str(self._packages)]
         self._archs = subprocess.check_output([self.python, "-c", _CARDS], text=True).strip()
@@ -54,7 +57,8 @@ class Workbench(contextlib.ExitStack):
         """Starts a build. What it returns waits for it, and gives the variables that put it on Python's path."""
         (folder := self._root / name).mkdir()
         (sdist,) = self._wheels.glob("deepspeed-*.tar.gz")
-        other = "9.0" if self._archs.startswith("8.") else "8.0"
+        # DeepSpeed adds PTX, which a newer card could compile. An `a` target has none.
+        other = "10.0" if "9.0" in self._archs else "9.0a"
         command = [
             *(self.python, "-Bc", _BUILD, f"--sdist={_edited(sdist, folder, *edit) if edit else sdist}"),
             *(f"--output={folder}", "--march=x86-64-v3", "--simd=__AVX256__"),
@@ -89,13 +93,13 @@ class Workbench(contextlib.ExitStack):
         (self._packages / "planted.pth").write_text(hook)
 
     def _install(self, *arguments: str) -> None:
-        pip = [self.python, "-m", "pip", "--isolated", "install", "--quiet", "--root-user-action=ignore", "--no-index"]
+        pip = [self.python, f"{self._pip}/pip", "--isolated", "install", "--quiet", "--root-user-action=ignore"]
         environment = {**os.environ, "PIP_CONFIG_FILE": os.devnull}
-        subprocess.run([*pip, f"--find-links={self._wheels}", *arguments], env=environment, check=True)
+        subprocess.run([*pip, "--no-index", f"--find-links={self._wheels}", *arguments], env=environment, check=True)
 
     def _cuda_from_wheels(self) -> dict[str, str]:
         """A machine's toolkit may be nvcc alone. torch's wheels hold the other headers and libraries."""
-        wheels = [wheel for folder in site.getsitepackages() for wheel in sorted(Path(folder).glob("nvidia/*"))]
+        wheels = [wheel for folder in _MACHINE_PACKAGES for wheel in sorted(Path(folder).glob("nvidia/*"))]
         (links := self._root / "lib").mkdir()
         for library in (path for wheel in wheels for path in wheel.glob("lib/lib*.so.*")):
             with contextlib.suppress(FileExistsError):

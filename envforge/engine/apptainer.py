@@ -69,7 +69,6 @@ def exec_argv(container: Container, command: Sequence[str], flags: Sequence[str]
 
 class Apptainer(Engine):
     program = "apptainer"
-    gives_every_gpu = False
     how_to_install = "Install Apptainer (https://apptainer.org), or load your cluster's module of it."
     how_to_log_in = "`apptainer registry login docker://{host}`"
     remark = "It ran under Apptainer, with this host's /dev/shm and limits."

@@ -37,8 +37,6 @@ class Engine(ABC):
     how_to_install: ClassVar[str]
     how_to_log_in: ClassVar[str]
     """With `{host}` for the registry."""
-    gives_every_gpu: ClassVar[bool] = True
-    """Whether a container that is given GPUs gets all of the host's, not only those that its user may open."""
     remark: ClassVar[str] = ""
     """What the reader of a report should know of this engine."""
 

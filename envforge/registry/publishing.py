@@ -142,8 +142,9 @@ def _full_report(docker: Docker, image_id: str, targets: tuple[str, ...], progre
     if (report := store.recall(image_id)) and set(targets) <= set(report.targets):
         progress.note(f"Reusing the report of {report.created}, which is about the same image id.")
         return report
-    # The targets are named, so that a build machine's own, different card does not fail the image.
-    return validate(image_id, CheckOptions(gpus=targets), LaunchOptions(engine=docker.program), progress)
+    # A build machine's own card, different or faulty, must not fail the image.
+    options = CheckOptions(gpus=targets, for_other_hosts=True)
+    return validate(image_id, options, LaunchOptions(engine=docker.program), progress)
 
 
 def _as_evidence(report: Report, alterations: Sequence[str]) -> Report:

@@ -11,6 +11,7 @@ from typing import Any
 from envforge.engine import Container, Engine, engine_named, labels_of
 from envforge.image.context import LOCK_PATH
 from envforge.lock import Lock
+from envforge.probe.checks.driver import own_device_files
 from envforge.probe.protocol.delivery import SCRIPT
 from envforge.progress import Progress
 from envforge.validate.launches import remember_launch
@@ -37,7 +38,7 @@ def validate(
     container, gpu_refusal = engine.with_all_it_gives(_launched(plain, validation.options, launch))
     # On a machine with no driver the refusal is no news.
     validation.plan.gpu_refusal = gpu_refusal if shutil.which("nvidia-smi") else ""
-    validation.plan.given_all_gpus = container.gpus and engine.gives_every_gpu
+    validation.plan.host_gpus = own_device_files() if container.gpus else 0
     if container.network == "none":
         # A job has the eth0 of a container network, or this host's interfaces.
         validation.plan.host_interfaces = ["eth0", *(name for _, name in socket.if_nameindex())]

@@ -32,9 +32,11 @@ def test_it_validates_as_far_as_this_machine_allows(a100_build):
     assert {checks[name]["status"] for name in proved} == {"pass"}
     assert not failures_of(report)
     # By the machine's own word: a report that missed its cards must not choose the easier case.
-    cards = subprocess.getoutput("nvidia-smi --query-gpu=compute_cap --format=csv,noheader").split()
-    assert report["level"] == ("gpu" if all(card.startswith("8.") for card in cards) else "cpu")
-    if not shutil.which("nvidia-smi"):
+    if shutil.which("nvidia-smi"):
+        cards = subprocess.check_output(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], text=True)
+        assert report["level"] == ("gpu" if {card[:2] for card in cards.split()} == {"8."} else "cpu")
+    else:
+        assert report["level"] == "cpu"
         assert {check["status"] for name, check in checks.items() if name.startswith(("gpu.", "nccl."))} == {"skip"}
         assert "No GPU was used" in report["summary"]
 

@@ -77,13 +77,15 @@ def test_only_a_device_of_the_kernels_vouches_for_the_cards(probe, dev):
         (1, {"STAND_IN_NAME": f"{H100} MIG 1g.10gb"}, {}, ("pass", None)),
         (2, {}, {"expected_gpus": 3}, ("fail", "gpu-missing")),
         (1, {}, {"expected_gpus": 1}, ("pass", None)),
-        (2, {}, {"given_all_gpus": True}, ("fail", "gpu-missing")),
+        (2, {}, {"host_gpus": 3}, ("fail", "gpu-missing")),
+        (2, {}, {"host_gpus": 2}, ("pass", None)),
         (2, {}, {"nodes": 1, "gpus_per_node": 4}, ("fail", "gpu-missing")),
         (1, {}, {"nodes": 1, "gpus_per_node": 1}, ("pass", None)),
         (2, {}, {"nodes": 1}, ("skip", None)),
         (0, {}, {"nodes": 1}, ("skip", None)),
         (2, {"SLURM_GPUS_ON_NODE": "4"}, {}, ("fail", "gpu-missing")),
         (2, {"SLURM_GPUS_ON_NODE": "4", "CUDA_VISIBLE_DEVICES": "0,1"}, {}, ("pass", None)),
+        (2, {"SLURM_GPUS_ON_NODE": "3", "CUDA_VISIBLE_DEVICES": "0,1,2"}, {}, ("fail", "gpu-missing")),
     ],
 )
 def test_every_card_must_be_usable(probe, machine, dev, monkeypatch, tmp_path, cards, variables, settings, expected):
@@ -103,6 +105,14 @@ def test_a_card_that_the_scheduler_denies_is_not_missing(probe, dev):
     assert verdict(probe("gpu.count"), "gpu.count") == ("pass", None)
     (dev / "nvidia3").symlink_to("/dev/tty")  # No such device.
     assert verdict(probe("gpu.count"), "gpu.count") == ("fail", "gpu-missing")
+
+
+def test_a_job_that_is_denied_every_card_has_no_gpu(probe, machine, dev):
+    for device in dev.iterdir():
+        device.unlink()
+        device.symlink_to("/proc/sys/vm/drop_caches")
+    machine(init_error=100)
+    assert verdict(probe("gpu.driver"), "gpu.driver") == ("skip", None)
 
 
 @pytest.mark.parametrize("settings", [{"nodes": 1, "gpus_per_node": 8}, {"expected_gpus": 1}])
@@ -131,6 +141,7 @@ def test_a_job_that_asked_for_gpus_and_got_none_fails(probe, machine, settings):
         ({"nvlinks_up": 11}, "fail", "nvlink-down", "11 of its 12 NVLinks"),
         ({"nvlinks_up": 0, "nvlinks": 18, "name": H100}, "fail", "nvlink-down", "0 of its 18 NVLinks"),
         ({"nvlinks_up": 2, "nvlinks": 4, "name": UNLISTED}, "warn", "nvlink-down", "2 of its 4 NVLinks"),
+        ({"nvlinks_up": 0, "nvlinks": 6, "name": UNLISTED}, "warn", "nvlink-down", "0 of its 6 NVLinks"),
         ({"fabric_state": 2}, "fail", "fabric-manager-not-running", "its registration with the NVLink fabric has not"),
         ({"fabric_status": 9}, "fail", "fabric-manager-not-running", "its registration with the NVLink fabric failed"),
         ({"throttle": 0x20, "nvlinks_up": 3}, "fail", "nvlink-down", "3 of its 12 NVLinks"),
@@ -147,7 +158,7 @@ def test_an_unhealthy_card_is_named(probe, machine, fault, status, cause, detail
 @pytest.mark.parametrize(
     ("healthy", "skipped"),
     [
-        ({"name": "NVIDIA A100 80GB PCIe", "nvlinks_up": 0}, ""),
+        ({"name": "NVIDIA A100 80GB PCIe", "nvlinks_up": 0, "all_faulty": 1}, "NVLinks"),
         ({"name": "NVIDIA A10G", "pcie_width": 8, "nvlinks": 0, "fabric_state": 0}, "NVLinks, fabric state"),
         ({"cards": 1, "nvlinks_up": 0}, "NVLinks"),
         ({"ecc": -NOT_SUPPORTED, "recovery": -NO_PERMISSION, "pcie_width": 0}, "ECC, recovery action, PCIe width"),
@@ -159,6 +170,12 @@ def test_what_a_machine_lacks_or_hides_is_skipped(probe, machine, healthy, skipp
     passed, _, left_out = result.detail.partition("; skipped, as this machine does not show them: ")
     assert (result.status, left_out) == ("pass", skipped)
     assert not any(name in passed for name in filter(None, skipped.split(", ")))
+
+
+@pytest.mark.parametrize(("cards", "status"), [(2, "warn"), (8, "fail")])
+def test_only_a_part_of_a_board_may_have_its_links_turned_off(probe, machine, cards, status):
+    machine(cards=cards, nvlinks_up=0, all_faulty=1)
+    assert verdict(probe("gpu.health"), "gpu.health") == (status, "nvlink-down")
 
 
 def test_only_the_jobs_own_cards_are_judged(probe, machine, monkeypatch):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from envforge.api import InputError
+from envforge.probe.protocol.facts import Facts
 from envforge.validate.deepspeed_config import judge, read_deepspeed_config
 
 AUTO = """{
@@ -25,7 +26,8 @@ deepspeed_config:
 def judged(tmp_path):
     def run(content, name="ds.json", *, world_size=None, targets=("8.0",), ops=("fused_adam", "cpu_adam")):
         (tmp_path / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
-        checks = judge(read_deepspeed_config(tmp_path / name, world_size), {"ops": ops}, targets, [])
+        facts = Facts(deepspeed_imports=True, ops=dict.fromkeys(ops))
+        checks = judge(read_deepspeed_config(tmp_path / name, world_size), facts, targets, [])
         return {check.id.partition(".")[2]: check for check in checks}
 
     return run

@@ -57,8 +57,8 @@ DRIVER = Check("gpu.driver", driver, "gpu-init-failed", (pytorch.IMPORT,), feeds
 
 
 def _started_driver(plan: Plan) -> ctypes.CDLL:
-    has_device = any(DEV.glob("nvidia[0-9]*")) or (DEV / "dxg").exists()
-    # Under Slurm, a job that asked for no card still sees the node's device files.
+    has_device = own_device_files() or (DEV / "dxg").exists()
+    # A job that asked for no card may still be able to open the node's.
     should_start = has_device and not (plan.nodes and not plan.gpus_per_node)
     no_gpu = Skipped(f"no GPU is visible{f' ({plan.gpu_refusal})' if plan.gpu_refusal else ''}")
     try:
@@ -120,8 +120,7 @@ def count(plan: Plan) -> str:
     detail = f"this machine has {present} GPU(s), and {usable} can be used"
     if usable >= present:
         return f"all {usable} GPU(s) of this machine can be used"
-    # CUDA reads the list as far as its first entry that names no card.
-    if setting and usable >= len([*itertools.takewhile(lambda entry: entry not in ("", "-1"), setting.split(","))]):
+    if setting and usable >= _cards_listed():
         raise Warned(f"{detail}: CUDA_VISIBLE_DEVICES={setting} hides the rest")
     raise host_fault(plan, detail, "gpu-missing")
 
@@ -135,14 +134,24 @@ def _asked_for(plan: Plan) -> tuple[int, str]:
     if plan.nodes:
         return plan.gpus_per_node, "the job asked for"
     from_slurm = os.environ.get("SLURM_GPUS_ON_NODE", "")
-    # With cards bound to tasks, a task sees only its own share of the node's.
-    has_share = plan.facts.gpus and os.environ.get("CUDA_VISIBLE_DEVICES")
-    return int(from_slurm) if from_slurm.isdigit() and not has_share else 0, "Slurm gave this job"
+    on_node = int(from_slurm) if from_slurm.isdigit() else 0
+    # With cards bound to tasks, a task is given only its own share of the node's.
+    return min(on_node, _cards_listed() or on_node), "Slurm gave this job"
+
+
+def _cards_listed() -> int:
+    """CUDA reads the list as far as its first entry that names no card."""
+    entries = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return len([*itertools.takewhile(lambda entry: entry not in ("", "-1"), entries)])
 
 
 def _cards_present(plan: Plan) -> int:
-    files = sum(map(_is_ours, DEV.glob("nvidia[0-9]*")))
-    return max(files, len([*BOUND_TO_THE_DRIVER.glob("*:*")]) if plan.given_all_gpus else 0)
+    """The engine may hold only some of the bus's cards, as inside another container, or run on another machine."""
+    return max(own_device_files(), min(plan.host_gpus, len([*BOUND_TO_THE_DRIVER.glob("*:*")])))
+
+
+def own_device_files() -> int:
+    return sum(map(_is_ours, DEV.glob("nvidia[0-9]*")))
 
 
 def _is_ours(device: Path) -> bool:

@@ -17,6 +17,7 @@ from . import driver
 _UNCORRECTED, _SINCE_RESET, _LIFETIME, _SRAM = 1, 0, 1, 7
 _RECOVERY_ACTION, _MOST_NVLINKS = 230, 36
 _NO_FABRIC, _FABRIC_COMPLETED = 0, 3
+_WHOLE_BOARD = 8
 _GPU_IS_LOST, _RESET_REQUIRED = 15, 16
 _RECOVERY_ACTIONS = {1: "a reset", 2: "a reboot", 3: "its peer traffic drained", 4: "draining and a reset"}
 # Idling, the power cap and an administrator's clock settings are no faults.
@@ -27,7 +28,7 @@ class _Card(NamedTuple):
     nvml: Any
     handle: Any
     variant: Variant
-    alone: bool
+    all_handles: list[Any]
 
 
 class _Hidden(Exception):
@@ -78,23 +79,24 @@ def _pcie_width(card: _Card) -> None:
 
 
 def _nvlinks(card: _Card) -> None:
-    states = list(_link_states(card))
-    active, wanted = sum(states), card.variant.nvlinks
-    # A machine that rents out single cards turns their links off.
-    if not states or (card.alone and not active):
+    states, wanted, cards = list(_link_states(card.nvml, card.handle)), card.variant.nvlinks, len(card.all_handles)
+    active, any_up = sum(states), any(any(_link_states(card.nvml, other)) for other in card.all_handles)
+    # Cards with no bridge have all their links down, and so do those that a machine rents out singly.
+    if not states or (not any_up and (cards == 1 or not wanted)):
         raise _Hidden
-    if active < wanted:
+    if active < wanted and (any_up or cards >= _WHOLE_BOARD):
         raise Failed(f"{active} of its {wanted} NVLinks are up", "nvlink-down")
-    # A card with no bridge has all its links down, and some boards leave a few unwired.
-    if not wanted and 0 < active < len(states):
-        raise Warned(f"{active} of its {len(states)} NVLinks are up, which on some boards is by design", "nvlink-down")
+    # Some boards leave a few unwired, and some providers turn them off for a part of a board.
+    if active < (wanted or len(states)):
+        detail = f"{active} of its {wanted or len(states)} NVLinks are up, which on some machines is by design"
+        raise Warned(detail, "nvlink-down")
 
 
-def _link_states(card: _Card) -> Iterator[bool]:
+def _link_states(nvml: Any, handle: Any) -> Iterator[bool]:
     for link in range(_MOST_NVLINKS):
         try:
-            yield bool(card.nvml.nvmlDeviceGetNvLinkState(card.handle, link))
-        except (card.nvml.NVMLError_NotSupported, card.nvml.NVMLError_InvalidArgument):
+            yield bool(nvml.nvmlDeviceGetNvLinkState(handle, link))
+        except (nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):
             continue
 
 
@@ -137,7 +139,7 @@ def health(plan: Plan) -> str:
     findings: list[tuple[str, Verdict]] = []
     skipped = set()
     for index, (found, handle) in enumerate(zip(plan.facts.gpus, handles)):
-        card = _Card(nvml, handle, plan.variant_of(found), alone=len(handles) == 1)
+        card = _Card(nvml, handle, plan.variant_of(found), handles)
         for name, reading in _READINGS.items():
             try:
                 _read(reading, card)

@@ -45,8 +45,8 @@ class Plan:
     zero_config: dict[str, Any] | None = None
     gpu_refusal: str = ""
     """Why the engine gave the container no GPU, where the host has one."""
-    given_all_gpus: bool = False
-    """Whether the engine was asked for every card of the host, and agreed."""
+    host_gpus: int = 0
+    """How many cards the user has outside the container, if the engine agreed to give it them all."""
     expected_gpus: int = 0
     """How many cards the user says that the machine has."""
     variants: list[Variant] = field(default_factory=list)

@@ -15,7 +15,9 @@ using Card = intptr_t;  // Its number plus one.
 
 bool started = false;
 
-long of(Card card, const char* name, long usual) { return card == card_count() ? setting(name, usual) : usual; }
+long of(Card card, const char* name, long usual) {
+    return card == card_count() || setting("ALL_FAULTY", 0) ? setting(name, usual) : usual;
+}
 
 // A negative setting is an error code in place of the value.
 template <typename Value>

@@ -88,8 +88,12 @@ class Scheduler(ABC):
         """The lines that were not read before: those of node 0 at least, and with `everything` those of all."""
 
     @abstractmethod
+    def removal(self) -> list[str]:
+        """The command that cancels the job if it is there."""
+
     def remove(self) -> None:
-        """Cancels the job if it is there, and deletes what it left."""
+        """Cancels the job, and deletes what it left."""
+        call(*self.removal())
 
     @abstractmethod
     def commands(self) -> dict[str, str]:

@@ -80,8 +80,8 @@ class Kubernetes(Scheduler):
                 self._read[index] += len(lines)
                 yield from (f"{index}: {line}" for line in lines)
 
-    def remove(self) -> None:
-        self._kubectl("delete", "jobs,services,configmaps", self._selector, "--wait=false")
+    def removal(self) -> list[str]:
+        return ["kubectl", *self._flags, "delete", "jobs,services,configmaps", self._selector, "--wait=false"]
 
     def commands(self) -> dict[str, str]:
         kubectl = shlex.join(["kubectl", *self._flags])

@@ -9,6 +9,7 @@ from envforge.cluster.job import Job, Scheduler, require
 from envforge.cluster.kubernetes import Kubernetes
 from envforge.cluster.slurm import Slurm
 from envforge.errors import ExternalError
+from envforge.processes import afterwards
 from envforge.progress import Progress
 
 
@@ -23,7 +24,13 @@ def submitted(scheduler: Scheduler, progress: Progress, *, keep: bool = False) -
     scheduler.document()
     require(scheduler.client)
     try:
-        yield scheduler.submit()
+        job_id = scheduler.submit()
+        # For a `kill -9` alone: the removal below can say why it failed.
+        with afterwards(*scheduler.removal()) as watcher:
+            try:
+                yield job_id
+            finally:
+                watcher.kill()
     except BaseException:
         keep = False
         raise

@@ -108,8 +108,11 @@ class Slurm(Scheduler):
                             self._pulling = line.startswith(_PULLING.encode())
                         yield line.decode(errors="replace")
 
+    def removal(self) -> list[str]:
+        return ["scancel", *self._where, f"--name={self.job.name}"]
+
     def remove(self) -> None:
-        call("scancel", *self._where, f"--name={self.job.name}")
+        super().remove()
         for path in Path().glob(f"{self.job.name}-*"):
             path.unlink(missing_ok=True)
 

@@ -10,7 +10,6 @@ import re
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from envforge.engine import sif
 from envforge.engine.base import Details, Engine, Route, gist
 from envforge.engine.container import Container, Mount
 from envforge.errors import ExternalError, InputError
-from envforge.processes import running
+from envforge.processes import running, scratch_folder
 from envforge.progress import Progress
 
 _PREFIX = "APPTAINERENV_"
@@ -149,10 +148,10 @@ class Apptainer(Engine):
             for name, value in os.environ.items()
             if not (name.startswith(_PREFIXES) or _HOST_MOUNTS.fullmatch(name))
         }
-        with tempfile.TemporaryDirectory(prefix="envforge-") as folder:
+        with scratch_folder() as folder:
             for name in ("home", "tmp"):
-                Path(folder, name).mkdir()
-            private = dataclasses.replace(container, mounts=(Mount(Path(folder, "tmp"), "/tmp"), *container.mounts))
+                (folder / name).mkdir()
+            private = dataclasses.replace(container, mounts=(Mount(folder / "tmp", "/tmp"), *container.mounts))
             # Every process in a PID namespace ends with its first.
             flags = [*self._flags, "--pid", "--no-mount=tmp", f"--home={folder}/home:/home/envforge"]
             argv = exec_argv(private, ["/bin/sh", "-c", script, "sh", *arguments], flags, log="silent")

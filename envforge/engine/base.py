@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from envforge.engine.container import Container
 from envforge.errors import ExternalError
-from envforge.processes import running
+from envforge.processes import run_to_end, running
 from envforge.progress import Progress
 from envforge.text import printable
 
@@ -112,7 +112,7 @@ class Engine(ABC):
         return dataclasses.replace(container, gpus=not refusal, unlimited_memlock=unlimited), refusal
 
     def _attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run([self.program, *arguments], capture_output=True, encoding="utf-8", errors="replace")
+        return run_to_end([self.program, *arguments])
 
     def _run(self, *arguments: str) -> str:
         answer = self._attempt(*arguments)

@@ -16,7 +16,7 @@ from envforge.engine.base import Details, Engine, Route, gist
 from envforge.engine.buildlog import BuildLog
 from envforge.engine.container import Container
 from envforge.errors import ExternalError
-from envforge.processes import running
+from envforge.processes import afterwards, running
 from envforge.progress import Progress
 
 # What envforge's own containers are started with: root keeps only its way into other users' files in the image.
@@ -129,24 +129,22 @@ class Docker(Engine):
     def start(self, container: Container, script: str, *arguments: str) -> Iterator[subprocess.Popen[str]]:
         name = f"envforge-{uuid.uuid4().hex[:12]}"
         create = [self.program, "create", "--rm", "--interactive", f"--name={name}", "--entrypoint=/bin/sh"]
-        # Created apart, and out of reach of Ctrl-C, so that there is no moment at which it cannot yet be removed.
-        creating = subprocess.Popen(
-            [*create, *_UNPRIVILEGED, *self.flags(container), container.image, "-c", script, "sh", *arguments],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
-        try:
+        with afterwards(self.program, *self._remove, name) as removal:
+            # Created apart, out of reach of Ctrl-C, and holding the removal back: that must not come too early.
+            creating = subprocess.Popen(
+                [*create, *_UNPRIVILEGED, *self.flags(container), container.image, "-c", script, "sh", *arguments],
+                stdout=removal.stdin,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                start_new_session=True,
+            )
             refusal = creating.communicate()[1]
             if creating.returncode:
                 raise ExternalError(f"the engine refused the container: {gist(refusal)}")
             # The client would pass a gentler signal on to the container, and go on waiting.
             with running([self.program, *self._attach, name], stop=signal.SIGKILL) as process:
                 yield process
-        finally:
-            creating.wait()
-            subprocess.run([self.program, *self._remove, name], capture_output=True, start_new_session=True)
 
     def run_argv(self, container: Container, command: Sequence[str], *, terminal: bool = False) -> list[str]:
         # An id that the image does not know gets / for a home, which it cannot write.

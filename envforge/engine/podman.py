@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from envforge.engine.docker import Docker, own_ids
 from envforge.engine.dockerfile import for_podman
 from envforge.engine.seccomp import allowing_async_io
 from envforge.errors import ExternalError, InputError
-from envforge.processes import running
+from envforge.processes import running, scratch_folder
 
 
 class Podman(Docker):
@@ -54,8 +53,8 @@ class Podman(Docker):
         # Podman passes the proxy variables on by itself. As arguments, they would be kept in the image's history.
         flags = [flag for flag in flags if not (flag.startswith("--build-arg=") and flag.lower().endswith("_proxy"))]
         flags = [flag for flag in flags if flag != "--network=default"]
-        with tempfile.TemporaryDirectory(prefix="envforge-") as folder:
-            (dockerfile := Path(folder, "Dockerfile")).write_text(for_podman(context), encoding="utf-8")
+        with scratch_folder() as folder:
+            (dockerfile := folder / "Dockerfile").write_text(for_podman(context), encoding="utf-8")
             command = [self.program, "build", "--layers", "--format=docker", "--pull=never", f"--file={dockerfile}"]
             with running([*command, *flags, str(context)]) as process:
                 yield process

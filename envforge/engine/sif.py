@@ -6,13 +6,13 @@ import contextlib
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
 from envforge.errors import InputError
+from envforge.processes import scratch_folder
 
 _TRANSPORT = re.compile(r"\w+://|(docker-daemon|docker-archive|oci|oci-archive):")
 _DIGEST = re.compile(r".*@(sha256:[0-9a-f]{64})")
@@ -59,8 +59,8 @@ def making(path: Path) -> Iterator[Path]:
     """Where to make it, so that no one sees half of it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".envforge-", dir=path.parent) as folder:
-            yield (partial := Path(folder, path.name))
+        with scratch_folder(".envforge-", path.parent) as folder:
+            yield (partial := folder / path.name)
             # Another envforge may have unpacked the same image meanwhile.
             if not (partial.is_dir() and path.is_dir()):
                 partial.replace(path)

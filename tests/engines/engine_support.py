@@ -94,6 +94,16 @@ class User:
         return image
 
 
+def processes_with(mark):
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [line] if mark in (line := file.read_text(errors="replace")) else []
+        except OSError:
+            continue
+    return found
+
+
 @contextlib.contextmanager
 def open_folder():
     """pytest's own are closed to other users, and too long a path for Podman."""

@@ -7,9 +7,9 @@ import select
 import shutil
 import signal
 import uuid
-from pathlib import Path
 
 import pytest
+from engine_support import processes_with
 from support import checks_of
 
 SHM_MB = "import shutil; print(shutil.disk_usage('/dev/shm').total >> 20)"
@@ -20,16 +20,6 @@ print("{mark}", flush=True)
 time.sleep(120)
 """
 HAS_GPU = bool(shutil.which("nvidia-smi"))
-
-
-def processes_with(mark):
-    found = []
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [line] if mark in (line := file.read_text(errors="replace")) else []
-        except OSError:
-            continue
-    return found
 
 
 def test_the_streams_and_the_exit_code_are_the_commands_own(anyone):

@@ -31,7 +31,7 @@ def gather(validation: Validation, job: Description, transcript: Transcript, sta
     plan.facts = roster.nodes[0].known
     lock = Lock.loads(plan.facts.lock, f"{job.image}:{job.lock_path}") if plan.facts.lock else None
     if lock:
-        plan.use_lock(lock.stack.model_dump())
+        plan.use_lock(lock.model_dump(by_alias=True))
     cards = [validation.cards(node.known) for node in roster.nodes]
     hardware = Hardware(
         cpu=roster.nodes[0].known.cpu,

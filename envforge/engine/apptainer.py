@@ -51,6 +51,7 @@ def exec_argv(container: Container, command: Sequence[str], flags: Sequence[str]
     preparation = [
         f"unset {' '.join(_HOST_PYTHON)}",
         *(['ulimit -l "$(ulimit -Hl)"'] if container.unlimited_memlock else []),
+        *([f"ulimit -Sn {container.open_files}"] if container.open_files else []),
         *(f'[ -z "${{{name}+set}}" ] || export {_PREFIX}{name}="${name}"' for name in dict.fromkeys(inherited)),
     ]
     return [
@@ -59,7 +60,7 @@ def exec_argv(container: Container, command: Sequence[str], flags: Sequence[str]
         *("env", *(f"{_PREFIX}{name}={value}" for name, value in environment.items())),
         *("apptainer", f"--{log}", "exec", "--cleanenv", "--no-eval", "--no-mount=cwd", *flags),
         *(["--nv"] if container.gpus else []),
-        *(["--net", "--network=none"] if container.network == "none" else []),
+        *(["--net", "--network=none", "--hostname=localhost"] if container.network == "none" else []),
         *(mount.flag() for mount in container.mounts),
         f"--pwd={container.workdir or '/'}",
         *("--", container.image, *command),

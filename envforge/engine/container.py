@@ -31,12 +31,15 @@ class Container:
     shm_size: str | None = None
     gpus: bool = False
     unlimited_memlock: bool = False
+    open_files: int | None = None
     user: str | None = None
     read_only: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
     inherited: tuple[str, ...] = ()
     """Variables that take their values from wherever the command line runs, so that no token is written in it."""
     mounts: tuple[Mount, ...] = ()
+    volumes: Mapping[str, str] = field(default_factory=dict)
+    """Folders that the engine keeps from one container to the next, by name. Apptainer keeps /tmp anyway."""
     workdir: str | None = None
     init: bool = False
     """As process 1, a program with no handler of its own would ignore Ctrl-C and SIGTERM."""

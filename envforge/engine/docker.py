@@ -162,10 +162,14 @@ class Docker(Engine):
         return [
             *(["--init"] if container.init else []),
             *(["--network", container.network] if container.network else []),
+            # With no network the container's own name has no address, and torchrun waits for one.
+            *(["--hostname=localhost"] if container.network == "none" else []),
             *(["--shm-size", container.shm_size] if container.shm_size else []),
             # An engine whose default runtime is NVIDIA's would otherwise act on the image's own variables.
             *(self.gpu_flags if container.gpus else ["--env", "NVIDIA_VISIBLE_DEVICES=void"]),
             *(["--ulimit", "memlock=-1"] if container.unlimited_memlock else []),
+            *([f"--ulimit=nofile={container.open_files}"] if container.open_files else []),
+            *(f"--mount=type=volume,source={name},destination={path}" for name, path in container.volumes.items()),
             *(["--user", container.user] if container.user else []),
             *(["--read-only", "--tmpfs", "/tmp:exec"] if container.read_only else []),
             *(mount.flag() for mount in container.mounts),

@@ -51,7 +51,9 @@ def make_base(docker: Docker, name: str, mirror: str | None, progress: Progress)
     with tempfile.TemporaryDirectory(prefix="envforge-") as folder:
         archive, output = Path(folder, "base.tar"), []
         command = [
-            *("mmdebstrap", "--variant=minbase", "--include=ca-certificates"),
+            *("mmdebstrap", "--variant=minbase"),
+            # debian:12-slim has no certificates either. mmdebstrap adds them for a mirror that is https.
+            '--customize-hook=chroot "$1" dpkg --purge ca-certificates openssl',
             # mmdebstrap copies these from this machine.
             '--customize-hook=rm -f "$1/etc/resolv.conf" "$1/etc/hostname"',
             *("--", "bookworm", str(archive), *([mirror] if mirror else [])),

@@ -22,7 +22,10 @@ from envforge.versions import parts
 PREFIX = "/opt/envforge"
 LOCK_PATH = f"{PREFIX}/share/envforge/envforge.lock"
 CONSTRAINTS_PATH = f"{PREFIX}/share/envforge/constraints.txt"
+ENTRY_POINT = f"{PREFIX}/share/envforge/enter.sh"
 TOOLCHAIN_LABEL = "envforge.toolchain"
+# Names the folder in which the image keeps its compile caches, if a volume is mounted there.
+CACHES_LABEL = "envforge.caches"
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel; beside it in a checkout.
@@ -57,6 +60,7 @@ def render(lock: Lock, catalog: Catalog | None = None) -> Context:
         "cuda_home": cuda_home,
         "path": [f"{PREFIX}/bin", f"{cuda_home}/bin", "/usr/local/nvidia/bin"],
         "constraints_path": CONSTRAINTS_PATH,
+        "entry_point": ENTRY_POINT,
         # The CUDA 11 bases have Python 3.8.
         "installer_image": catalog.tools.base_image if stack.nvcc == "base" else "${BASE_IMAGE}",
         "stack_layers": stack_layers,
@@ -92,8 +96,9 @@ def render(lock: Lock, catalog: Catalog | None = None) -> Context:
         f"rootfs{LOCK_PATH}": lock.dumps(),
         f"rootfs{PREFIX}/share/envforge/lock.sha256": f"{lock.digest}\n",
         f"rootfs{CONSTRAINTS_PATH}": _constraints(lock),
-        f"{site_packages}/envforge_caches.py": (TEMPLATES / "runtime/envforge_caches.py").read_text(),
-        f"{site_packages}/envforge_caches.pth": "import envforge_caches\n",
+        f"rootfs{ENTRY_POINT}": (TEMPLATES / "runtime/enter.sh").read_text(),
+        f"{site_packages}/envforge_defaults.py": (TEMPLATES / "runtime/envforge_defaults.py").read_text(),
+        f"{site_packages}/envforge_defaults.pth": "import envforge_defaults\n",
     }
     return Context(files, wheels, Path(code.folder) if code else None)
 
@@ -147,6 +152,7 @@ def _labels(lock: Lock) -> dict[str, str]:
         "envforge.lock": LOCK_PATH,
         "envforge.lock.sha256": lock.digest,
         TOOLCHAIN_LABEL: toolchain_id(lock),
+        CACHES_LABEL: "/var/cache/envforge",
         "envforge.gpus": ",".join(stack.gpus),
         "envforge.archs": ",".join(stack.archs),
         "envforge.min-driver": stack.min_driver,

@@ -57,7 +57,7 @@ class Context:
         for stale in [
             *folder.glob("packages/*.txt"),
             *folder.glob("packages/source-*.json"),
-            *folder.glob("rootfs/**/envforge_caches.*"),
+            *folder.glob("rootfs/**/site-packages/envforge_*.p*"),
         ]:
             if stale.relative_to(folder).as_posix() not in self.files:
                 stale.unlink()

@@ -17,7 +17,7 @@ from envforge.lock.model import CondaPackage
 from envforge.resolve import Stack
 from envforge.text import redact
 
-_TOOLS = ("binutils", "libaio", "rdma-core", "git", "make", "curl")
+_TOOLS = ("binutils", "libaio", "rdma-core", "git", "make", "curl", "procps-ng", "less", "py-spy")
 # The `_<subdir>` packages unpack under targets/, off the load path, so torch's libcudart stays the only one.
 _NVCC = ("cuda-nvcc-tools", "cuda-cuobjdump", "cuda-nvcc-dev_{subdir}", "cuda-cudart-dev_{subdir}")
 _IN_TORCH_WHEELS = ("pytorch", "libtorch", "nccl", "libcudnn", "libcublas", "cuda-cudart", "cudatoolkit")

@@ -50,7 +50,7 @@ class Check:
     id: str
     run: Callable[[Plan], str] | OnRanks
     """Returns what it showed, or raises a Verdict."""
-    cause: str = "unrecognised-failure"
+    cause: str
     """For a failure that names no cause itself, and whose output shows none."""
     needs: tuple[Check, ...] = ()
     """Checks that must have run, and not failed."""
@@ -67,7 +67,7 @@ class Check:
     feeds: tuple[str, ...] = ()
     """The checks that the host judges from this one's facts, so that --only brings it along."""
     own_caches: bool = True
-    """With empty ones, nothing compiled earlier can pass it, and it leaves nothing behind."""
+    """With empty ones, nothing compiled earlier can pass it. Without, it has the target's own variables and folder."""
     variables: Mapping[str, str] = field(default_factory=dict)
     then_import: str | None = None
     """A module that it shows to be safe, which is then imported once for all later checks."""
@@ -86,9 +86,9 @@ class Verdict(Exception):
 
     status: Status
 
-    def __init__(self, detail: str, cause: str | None = None) -> None:
+    def __init__(self, detail: str, cause: str | None = None, *, usual_cause: str | None = None) -> None:
         super().__init__(detail)
-        self.cause = cause
+        self.cause, self.usual_cause = cause, usual_cause
 
 
 class Failed(Verdict):

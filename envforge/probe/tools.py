@@ -13,10 +13,17 @@ from pathlib import Path
 from .check import Failed, Skipped
 from .protocol.plan import Plan
 
+_check_folder = Path()
+
 
 def check_folder() -> Path:
     """Empty at the start of a check, shared by its ranks, and removed afterwards."""
-    return Path(os.environ["CHECK_FOLDER"])
+    return _check_folder
+
+
+def set_check_folder(folder: Path) -> None:
+    global _check_folder
+    _check_folder = folder
 
 
 def attempt(*command: str | Path) -> tuple[int, str]:
@@ -36,6 +43,10 @@ def run(*command: str | Path, cause: str | None = None) -> str:
         said = next(errors, output.strip()[-300:])
         raise Failed(f"{command[0]} exited with {status}: {said.strip() or 'no output'}", cause)
     return output
+
+
+def last_lines(output: str) -> str:
+    return " ".join(output.strip().splitlines()[-2:])[-300:] or "it printed nothing"
 
 
 def numbers(version: str) -> tuple[int, ...]:

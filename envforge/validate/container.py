@@ -39,6 +39,7 @@ def validate(
     # On a machine with no driver the refusal is no news.
     validation.plan.gpu_refusal = gpu_refusal if shutil.which("nvidia-smi") else ""
     validation.plan.host_gpus = own_device_files() if container.gpus else 0
+    validation.plan.entry_point = details["Config"].get("Entrypoint") or []
     if container.network == "none":
         # A job has the eth0 of a container network, or this host's interfaces.
         validation.plan.host_interfaces = ["eth0", *(name for _, name in socket.if_nameindex())]

@@ -29,7 +29,7 @@ def doctor(options: CheckOptions | None = None, progress: Progress | None = None
         )
     # Not resolved: a venv's python is a link to one outside it.
     python = Path(found).absolute()
-    environment = {**os.environ, **validation.options.environment}
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **validation.options.environment}
     if str(python.parent) not in environment.get("PATH", "").split(os.pathsep):
         environment["PATH"] = os.pathsep.join([str(python.parent), environment.get("PATH", "")])
         (progress or Progress()).note(f"Checking with {python.parent} first on PATH, as activating it would put it.")

@@ -91,7 +91,7 @@ class Validation:
         progress: Progress,
     ) -> Report:
         if lock:
-            self.plan.use_lock(lock.stack.model_dump())
+            self.plan.use_lock(lock.model_dump(by_alias=True))
         with started as process:
             checks, facts = run_probe(process, self.plan, progress)
         self.plan.facts, cards = facts, self.cards(facts)

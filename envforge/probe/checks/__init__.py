@@ -9,18 +9,23 @@ from . import (
     collectives,
     compilation,
     driver,
+    entry_point,
     extensions,
     fabric,
+    files,
     frameworks,
     health,
+    imports,
     kernels,
     launch,
+    launchers,
     libraries,
     nccl_memory,
     ops,
     optimizers,
     packages,
     pytorch,
+    surroundings,
     targets,
     toolchain,
     training,
@@ -29,8 +34,10 @@ from . import (
 
 # In the order in which they run.
 SUBJECTS = (
-    *(packages, launch, pytorch, driver, health, targets, libraries, nccl_memory, extensions, toolchain, ops),
+    *(packages, files, launch, pytorch, driver, health, targets, libraries, nccl_memory, extensions, toolchain, ops),
     *(compilation, kernels, optimizers, collectives, training, frameworks, bandwidth, fabric),
+    # Last, since an entry point may change the container.
+    *(entry_point, surroundings, imports, launchers),
 )
 DECLARED = [value for subject in SUBJECTS for value in vars(subject).values() if isinstance(value, Check)]
 

@@ -55,7 +55,9 @@ def copies(plan: Plan) -> str:
     return judge(plan, f"the slowest card's GB/s: {shown}", figures)
 
 
-COPIES = Check("gpu.bandwidth", copies, needs=(targets.FAMILY,), unless_failed=(kernels.PEER_TO_PEER,), slow=True)
+COPIES = Check(
+    "gpu.bandwidth", copies, "gpu-unhealthy", needs=(targets.FAMILY,), unless_failed=(kernels.PEER_TO_PEER,), slow=True
+)
 
 
 def copy_speed(source: torch.Tensor, target: torch.Tensor) -> float:

@@ -142,7 +142,13 @@ def _in_pairs(id: str, ranks: OnRanks, needs: tuple[Check, ...], unless_failed: 
 
 
 GLOO_PAIRS = _in_pairs("gloo.pairs", OnRanks(pair, "gloo", "pairs"), needs=(pytorch.IMPORT,))
-OVER_GLOO = Check("gloo.collectives", OnRanks(exchange, "gloo"), needs=(pytorch.IMPORT,), unless_failed=(GLOO_PAIRS,))
+OVER_GLOO = Check(
+    "gloo.collectives",
+    OnRanks(exchange, "gloo"),
+    "rendezvous-fails",
+    needs=(pytorch.IMPORT,),
+    unless_failed=(GLOO_PAIRS,),
+)
 
 NCCL_NEEDS = (targets.FAMILY, driver.COUNT)
 _BEFORE_NCCL = (launch.SHM, launch.NETWORK, libraries.LOADED, optimizers.ON_GPU)
@@ -150,6 +156,7 @@ NCCL_PAIRS = _in_pairs("nccl.pairs", OnRanks(pair, "nccl", "pairs"), NCCL_NEEDS,
 OVER_NCCL = Check(
     "nccl.collectives",
     OnRanks(exchange, "nccl", may_share_card=True),
+    "nccl-system-error",
     needs=NCCL_NEEDS,
     unless_failed=(*_BEFORE_NCCL, NCCL_PAIRS),
 )

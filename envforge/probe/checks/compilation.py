@@ -53,6 +53,7 @@ def fused_adam(plan: Plan) -> str:
 FUSED_ADAM = Check(
     "toolchain.fused-adam",
     fused_adam,
+    "extension-build-fails",
     needs=(ops.IMPORT, toolchain.NINJA, toolchain.COMPILER, toolchain.NVCC),
     unless_failed=(toolchain.HEADERS, toolchain.LINKER),
     slow=True,

@@ -101,7 +101,7 @@ def device_files(plan: Plan) -> str:
     raise Skipped(f"there is no {DEV}/nvidiactl, so the cards may be emulated")
 
 
-DEVICE_FILES = Check("gpu.device-files", device_files, needs=(DRIVER,))
+DEVICE_FILES = Check("gpu.device-files", device_files, "gpu-not-visible", needs=(DRIVER,))
 
 
 def count(plan: Plan) -> str:

@@ -54,6 +54,7 @@ def transport(plan: Plan, rank: Rank) -> str:
 TRANSPORT = Check(
     "nccl.transport",
     OnRanks(transport, "nccl"),
+    "nccl-system-error",
     needs=(collectives.OVER_NCCL,),
     applies=lambda plan: plan.nodes > 1,
     # NCCL puts the process id for %p, and the working folder is the check's own.

@@ -137,7 +137,7 @@ def _without_lightning(plan: Plan) -> str | None:
 def _through(trainer: Callable[[Plan, Rank], str], backend: Backend, absence: Callable[[Plan], str | None]) -> Check:
     needs = (training.OVER_GLOO if backend == "gloo" else training.OVER_NCCL,)
     ranks = OnRanks(trainer, backend, span="node")
-    return Check(f"{backend}.{trainer.__name__}", ranks, needs=needs, slow=True, skip_reason=absence)
+    return Check(f"{backend}.{trainer.__name__}", ranks, "training-fails", needs=needs, slow=True, skip_reason=absence)
 
 
 GLOO_TRANSFORMERS = _through(transformers, "gloo", _without_transformers)

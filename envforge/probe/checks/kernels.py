@@ -95,13 +95,18 @@ def library_kernels(plan: Plan) -> str:
 KERNELS = Check("gpu.kernels", library_kernels, "wrong-results", (targets.FAMILY,), unless_failed=(libraries.LOADED,))
 
 
-def compiled_kernels(plan: Plan) -> str:
-    if not importlib.util.find_spec("triton"):
-        raise Skipped("Triton is not installed")
+def why_not_compile(plan: Plan, on_gpus: bool) -> str | None:
+    if on_gpus and not importlib.util.find_spec("triton"):
+        return "Triton is not installed"
     if numbers(torch.__version__) < (2, 1) or not importlib.import_module("torch._dynamo").is_dynamo_supported():
-        raise Skipped(f"torch {torch.__version__} has no torch.compile for this Python")
-    if any(numbers(card.capability) < (7,) for card in plan.facts.gpus):
-        raise Skipped("Triton needs a Volta card or a newer one")
+        return f"torch {torch.__version__} has no torch.compile for this Python"
+    too_old = on_gpus and any(numbers(card.capability) < (7,) for card in plan.facts.gpus)
+    return "Triton needs a Volta card or a newer one" if too_old else None
+
+
+def compiled_kernels(plan: Plan) -> str:
+    if reason := why_not_compile(plan, on_gpus=True):
+        raise Skipped(reason)
     from .triton_kernel import add_one
 
     for device in every_card():

@@ -12,10 +12,12 @@ from pathlib import Path
 
 from ..check import Check, Failed, Warned
 from ..protocol.plan import Plan
+from ..tools import some
 
 MB = 1024**2
 # NCCL maps about 10 MB for each peer and channel, and DataLoader workers pass batches through it too.
 SHM_FLOOR, SHM_ADVISED = 256 * MB, 1024 * MB
+INTERFACE_VARIABLES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
 _CAP_IPC_LOCK, _ALL_USERS = 14, ["0", "0", "4294967295"]
 
 
@@ -56,8 +58,12 @@ def _may_lock_any_amount() -> bool:
 
 
 def socket_interface(plan: Plan) -> str:
-    setting = os.environ.get("NCCL_SOCKET_IFNAME")
     present = list(dict.fromkeys([*(name for _, name in socket.if_nameindex()), *plan.host_interfaces]))
+    setting, for_gloo = (os.environ.get(name, "") for name in INTERFACE_VARIABLES)
+    # gloo takes whole names, and needs every one.
+    if absent := [name for name in for_gloo.split(",") if name and name not in present]:
+        detail = f"GLOO_SOCKET_IFNAME names {some(absent)}, and there are only {', '.join(present)}"
+        raise Failed(detail, "nccl-socket-interface")
     if not setting:
         return "NCCL_SOCKET_IFNAME is not set, so NCCL chooses an interface itself"
     chosen = selected_interfaces(setting, present)

@@ -37,4 +37,4 @@ def host_memory(plan: Plan) -> str:
     return "this NCCL needs no NUMA call that is denied here"
 
 
-HOST_MEMORY = Check("libraries.nccl-memory", host_memory, needs=(pytorch.IMPORT,))
+HOST_MEMORY = Check("libraries.nccl-memory", host_memory, "nccl-library-mismatch", needs=(pytorch.IMPORT,))

@@ -64,7 +64,7 @@ def import_deepspeed(plan: Plan) -> str:
     return f"DeepSpeed {deepspeed.__version__} imports"
 
 
-IMPORT = Check("deepspeed.import", import_deepspeed, needs=(pytorch.IMPORT,))
+IMPORT = Check("deepspeed.import", import_deepspeed, "import-fails", needs=(pytorch.IMPORT,))
 
 
 def _builders() -> dict[str, Any]:

@@ -10,9 +10,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from ..check import Check, Failed
+from ..check import Check
 from ..protocol.plan import Plan
-from ..tools import some
 
 
 def distributions() -> dict[str, metadata.Distribution]:
@@ -21,15 +20,23 @@ def distributions() -> dict[str, metadata.Distribution]:
     for distribution in metadata.distributions():
         name = distribution.metadata["Name"]
         if name:
-            found.setdefault(re.sub(r"[-_.]+", "-", name).lower(), distribution)
+            found.setdefault(canonical(name), distribution)
     return found
 
 
-def recorded_paths(distribution: metadata.Distribution) -> list[str]:
-    """From RECORD itself: `Distribution.files` leaves out the missing ones from Python 3.12 on."""
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def record_rows(distribution: metadata.Distribution) -> list[tuple[str, str, str]]:
+    """Path, hash and size, from RECORD itself: `Distribution.files` leaves out the missing ones from Python 3.12 on."""
     root = str(distribution.locate_file(""))
-    rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
-    return [os.path.normpath(f"{root}/{row[0]}") for row in rows if row and not row[0].endswith(".pyc")]
+    rows = ([*row, "", ""] for row in csv.reader((distribution.read_text("RECORD") or "").splitlines()) if row)
+    return [(os.path.normpath(f"{root}/{row[0]}"), row[1], row[2]) for row in rows if row[0][-4:] != ".pyc"]
+
+
+def recorded_paths(distribution: metadata.Distribution) -> list[str]:
+    return [path for path, _, _ in record_rows(distribution)]
 
 
 def inventory(plan: Plan) -> str:
@@ -43,24 +50,4 @@ def inventory(plan: Plan) -> str:
     return f"{len(installed)} packages on Python {facts.python} ({sys.executable})"
 
 
-INSTALLED = Check("packages.installed", inventory)
-
-
-def recorded_files(plan: Plan) -> str:
-    count, missing = 0, {}
-    for name, distribution in distributions().items():
-        # conda and the system's packager move files after pip has recorded them.
-        if (distribution.read_text("INSTALLER") or "").strip() in ("pip", "uv", "poetry", "pdm"):
-            paths = recorded_paths(distribution)
-            count += len(paths)
-            gone = [path for path in paths if not Path(path).exists()]
-            if gone:
-                missing[name] = gone
-    if missing:
-        raise Failed(
-            "; ".join(f"{name} lacks {some(gone, 2)}" for name, gone in missing.items()), "package-files-missing"
-        )
-    return f"all {count} files that pip-installed packages record are there"
-
-
-FILES = Check("packages.files", recorded_files, "package-files-missing")
+INSTALLED = Check("packages.installed", inventory, "package-files-changed")

@@ -27,4 +27,4 @@ def import_torch(plan: Plan) -> str:
 
 
 # Importing it does not start CUDA, so the forks that run later checks still can.
-IMPORT = Check("torch.import", import_torch, then_import="torch")
+IMPORT = Check("torch.import", import_torch, "import-fails", then_import="torch")

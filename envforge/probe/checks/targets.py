@@ -29,6 +29,7 @@ def family(plan: Plan) -> str:
     if strangers:
         detail = f"{', '.join(strangers)} is not among the targets ({', '.join(targets)})"
         raise Failed(detail, "gpu-not-targeted") if plan.cards_must_be_targets else Skipped(detail)
+    plan.facts.cards_fit = True
     return f"{', '.join(sorted({card.name for card in plan.facts.gpus}))} runs code for {', '.join(targets)}"
 
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..check import Check, Failed, OnRanks, Rank, Skipped
+from ..check import Backend, Check, Failed, OnRanks, Rank, Skipped
 from ..comparing import dtype_of, half_precisions
 from ..lazy import dist, torch
 from ..protocol.plan import Plan
@@ -39,10 +39,15 @@ class Setup(NamedTuple):
 
 
 def start_deepspeed(plan: Plan, rank: Rank) -> Any:
-    version, on_cpu = plan.facts.versions["deepspeed"], rank.backend == "gloo"
-    if on_cpu and numbers(version) < numbers(FIRST_WITH_GLOO):
+    version = plan.facts.versions["deepspeed"]
+    if rank.backend == "gloo" and numbers(version) < numbers(FIRST_WITH_GLOO):
         raise Skipped(f"DeepSpeed {version} cannot train without a GPU")
-    if on_cpu:
+    return import_deepspeed(rank.backend)
+
+
+def import_deepspeed(backend: Backend) -> Any:
+    """On ranks that have joined."""
+    if on_cpu := backend == "gloo":
         old_gloo.complete()
     _ask_about_the_cpu_once()
     import deepspeed
@@ -52,7 +57,7 @@ def start_deepspeed(plan: Plan, rank: Rank) -> Any:
         # under test, and its own copies of the host ops that are prebuilt here.
         vars(sys.modules["deepspeed.comm.torch"])["build_shm_op"] = lambda: None
         deepspeed.git_version_info.accelerator_name = "cpu"
-    deepspeed.init_distributed(rank.backend, auto_mpi_discovery=False)
+    deepspeed.init_distributed(backend, auto_mpi_discovery=False)
     return deepspeed
 
 
@@ -85,6 +90,7 @@ _BEFORE_TRAINING = (ops.LOAD, optimizers.ON_CPU)
 OVER_GLOO = Check(
     "gloo.training",
     OnRanks(train, "gloo"),
+    "training-fails",
     needs=(pytorch.IMPORT, ops.IMPORT),
     unless_failed=(collectives.OVER_GLOO, *_BEFORE_TRAINING),
     slow=True,
@@ -92,6 +98,7 @@ OVER_GLOO = Check(
 OVER_NCCL = Check(
     "nccl.training",
     OnRanks(train, "nccl", may_share_card=True),
+    "training-fails",
     needs=(*collectives.NCCL_NEEDS, ops.IMPORT),
     unless_failed=(*collectives.OVER_NCCL.unless_failed, collectives.OVER_NCCL, *_BEFORE_TRAINING),
     slow=True,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import subprocess
 
 from ..check import Check, Failed
@@ -10,7 +11,7 @@ from ..protocol.plan import Plan
 
 
 def user_command(plan: Plan, command: str) -> str:
-    status = subprocess.run(["/bin/sh", "-c", command], cwd=plan.facts.workdir).returncode
+    status = subprocess.run(["/bin/sh", "-c", command], env={**os.environ, "PYTHONUNBUFFERED": "1"}).returncode
     if status:
         raise Failed(f"`{command}` exited with {status}", "user-check-failed")
     return f"`{command}` succeeded"

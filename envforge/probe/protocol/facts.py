@@ -24,7 +24,6 @@ class Op:
 
 @dataclass
 class Facts:
-    workdir: str = ""
     python: str = ""
     machine: str = ""
     cpu: str = ""
@@ -36,6 +35,8 @@ class Facts:
     driver: str | None = None
     gpus: list[Card] = field(default_factory=list)
     """The cards that CUDA can use, in its order."""
+    cards_fit: bool = False
+    """Whether they are healthy, and among the targets."""
 
     nvcc_missing: bool = False
     nvcc_knows: list[str] = field(default_factory=list)

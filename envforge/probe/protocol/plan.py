@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,10 @@ class Plan:
     has_lock: bool = False
     locked_gcc: str = ""
     locked_ops: list[str] = field(default_factory=list)
+    requested: list[str] = field(default_factory=list)
+    """The packages that the user asked for by name."""
+    entry_point: list[str] | None = None
+    """The image's. None where there is no image, or only the cluster has it."""
     cards_must_be_targets: bool = False
     host_must_fit: bool = True
     """False on a build machine, whose driver and cards are not the fleet's."""
@@ -73,8 +78,10 @@ class Plan:
         """An empty one for a model that the catalog lacks."""
         return next((variant for variant in self.variants if card.name in variant.names), Variant())
 
-    def use_lock(self, stack: Mapping[str, Any]) -> None:
-        """Takes from the stack in the image's lock whatever the user did not say."""
+    def use_lock(self, lock: Mapping[str, Any]) -> None:
+        """Takes from the image's lock, as its file has it, whatever the user did not say."""
+        stack, requirements = lock["stack"], lock.get("declared", {}).get("requirements", ())
         self.has_lock, self.locked_gcc, self.locked_ops = True, stack["gcc"], list(stack["ops"])
         self.capabilities = self.capabilities or list(stack["archs"])
         self.cpu = self.cpu or stack["cpu"]
+        self.requested = [re.split(r"[^\w.-]", text)[0] for text in (*lock["request"].get("with", ()), *requirements)]

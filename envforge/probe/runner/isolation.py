@@ -59,12 +59,20 @@ def _wait(processes: list[BaseProcess], timeout: float, group: Group, team: Team
 
 
 def _end(process: BaseProcess) -> None:
-    """With its whole session: ninja gives each compiler a process group of its own."""
-    process.kill()
-    for entry in Path("/proc").glob("[0-9]*"):
+    """With its whole session, since ninja gives each compiler a process group, and torchrun each rank a session."""
+    family = {}
+    for status in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            if os.getsid(int(entry.name)) == process.pid:
-                os.kill(int(entry.name), signal.SIGKILL)
+            parent, _, session = map(int, status.read_bytes().rpartition(b")")[2].split()[1:4])
+            family[int(status.parent.name)] = {parent, session}
+    assert process.pid
+    ours = {process.pid}
+    while more := {pid for pid, elders in family.items() if elders & ours} - ours:
+        ours |= more
+    process.kill()
+    for pid in ours - {process.pid}:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
     process.join()
 
 

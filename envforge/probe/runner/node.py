@@ -77,7 +77,7 @@ def work(plan: Plan, lock_path: Path, scratch: Path) -> None:
         del os.environ[variable]
     lock = lock_path.read_text() if lock_path.is_file() else None
     if lock:
-        plan.use_lock(_parse_toml(lock)["stack"])
+        plan.use_lock(_parse_toml(lock))
     last = Event(stage="finished")
     try:
         # Node 0 is its own master, perhaps by a name for loopback, so it looks towards another node.

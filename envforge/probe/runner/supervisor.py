@@ -21,7 +21,6 @@ GLOO_RANKS = 2
 
 
 def run_checks(plan: Plan, scratch: Path, tell: Callable[[Event], None], team: Team | None = None) -> None:
-    plan.facts.workdir = str(Path.cwd())
     results: dict[Check, Result] = {}
     for check in selected(plan):
         tell(Event(started=check.id))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import os
 import pickle
+import re
 import signal
 import sys
 import traceback
@@ -13,6 +14,7 @@ from pathlib import Path
 from ..check import Blocked, Check, OnRanks, Verdict
 from ..protocol.events import Result
 from ..protocol.plan import Plan
+from ..tools import set_check_folder
 from .ranks import Group, joined
 
 _CACHES = ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME", "XDG_CACHE_HOME")
@@ -23,22 +25,32 @@ def work(check: Check, plan: Plan, folder: Path, process: int, group: Group, tim
     _detach(folder / f"{process}.log")
     # So that the log of a hang shows where it is.
     faulthandler.dump_traceback_later(min(0.9 * timeout, _A_WEEK))
-    os.chdir(folder)
-    os.environ.update(PYTHONDONTWRITEBYTECODE="1", PYTHONUNBUFFERED="1", **check.variables)
+    set_check_folder(folder)
+    inherited = set(os.environ)
     if check.own_caches:
+        os.chdir(folder)
         os.environ.update({name: str(folder.parent / name.lower()) for name in _CACHES})
-        os.environ.update(CHECK_FOLDER=str(folder), HF_HUB_OFFLINE="1")
+        os.environ.update(PYTHONDONTWRITEBYTECODE="1", PYTHONUNBUFFERED="1", HF_HUB_OFFLINE="1")
+    os.environ.update(check.variables)
     try:
         result = Result(check.id, "pass", _call(check, plan, process, group))
     except Verdict as verdict:
-        result = Result(check.id, verdict.status, str(verdict), verdict.cause, blocked=isinstance(verdict, Blocked))
+        result = Result(check.id, verdict.status, str(verdict), verdict.cause, verdict.usual_cause)
+        result.blocked = isinstance(verdict, Blocked)
     except Exception as error:
         traceback.print_exc()
         result = Result(check.id, "fail", f"{type(error).__name__}: {error}")
+    if result.status == "fail" and _names_a_variable(result.detail, inherited):
+        result.usual_cause = "variable-invalid"
     (folder / f"{process}.pickle").write_bytes(pickle.dumps((result, plan.facts)))
     sys.stdout.flush()
     # An orderly exit after a failure can wait for ranks that are gone.
     os._exit(result.status == "fail")
+
+
+def _names_a_variable(error: str, variables: set[str]) -> bool:
+    """Libraries name a variable whose value they refuse. They also name these when something else is missing."""
+    return bool(set(re.findall(r"[A-Z]+_[A-Z_0-9]+", error)) & variables - {"CUDA_HOME", "LD_LIBRARY_PATH"})
 
 
 def _detach(log: Path) -> None:

@@ -1,0 +1,133 @@
+"""Kubernetes and `docker run` start a job through the image's entry point. The job checks start where it leads."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import re
+import resource
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from ..check import Check, Failed, Skipped
+from ..protocol.plan import Plan
+from ..tools import check_folder, last_lines
+
+SECONDS_TO_START = 60
+_WRAPPERS = r"(tini.*|dumb-init|catatonit|docker-init|env|gosu|su-exec|conda|mamba|micromamba|uv|pixi|poetry)"
+_ARGUMENTS = r"\$\{?[@*]"
+# A script that runs its arguments as the command, where others pass them to a program of their own.
+_RUNS_ITS_ARGUMENTS = rf"""(?m)(^|[;&|]|\b(exec|eval|then|else)\s|\s-c\s)\s*["']?{_ARGUMENTS}"""
+_PACKAGES = ("torch", "deepspeed")
+_TELL_STATE = f"""
+import importlib.util, json, os, resource, sys
+state = dict(
+    python=sys.executable,
+    packages=[getattr(importlib.util.find_spec(name), "origin", None) for name in {_PACKAGES}],
+    variables=dict(os.environ),
+    folder=os.getcwd(),
+    umask=os.umask(0o22),
+    limits=[resource.getrlimit(kind) for kind in range(resource.RLIMIT_RTTIME)],
+)
+json.dump(state, open(sys.argv[1], "w"))
+"""
+
+
+def entry_point(plan: Plan) -> str:
+    if not plan.entry_point:
+        raise Skipped("there is no entry point" if plan.entry_point == [] else "no image's entry point is known here")
+    shown, text = f"`{shlex.join(plan.entry_point)}`", _text_of(plan.entry_point)
+    if not shutil.which(plan.entry_point[0]):
+        raise Failed(
+            f"{plan.entry_point[0]} is missing or not executable, so no container starts", "entry-point-broken"
+        )
+    own_program = Skipped(f"{shown} is a program of its own, and does not run the command that it is given")
+    if not re.search(_ARGUMENTS, text) and not re.fullmatch(_WRAPPERS, Path(plan.entry_point[0]).name):
+        raise own_program
+    output, told = _enter(plan)
+    if not told.exists():
+        # Such as changing the user, or being the container's first process.
+        if re.search("not permitted|as pid 1", output, re.IGNORECASE) and os.getuid() == 0:
+            raise Skipped(f"{shown} needs rights that the checks give up: {last_lines(output)}")
+        if not re.search(_RUNS_ITS_ARGUMENTS, text) and not (check_folder() / "reached").exists():
+            raise own_program
+        raise Failed(f"{shown} does not lead to a working Python: {last_lines(output)}", "entry-point-broken")
+    state = json.loads(told.read_bytes())
+    for name, there in zip(_PACKAGES, state["packages"]):
+        here = getattr(importlib.util.find_spec(name), "origin", None)
+        if (there and os.path.realpath(there)) != (here and os.path.realpath(here)):
+            detail = f"{shown} leads to {state['python']}, whose {name} is {there or 'missing'}"
+            raise Failed(f"{detail}; without it, {name} is {here or 'missing'}", "entry-point-other-python")
+    told.rename(_state_file())
+    return f"{shown} runs its command, with {state['python']} and the same torch and DeepSpeed"
+
+
+ENTRY_POINT = Check("job.entry-point", entry_point, "entry-point-broken", own_caches=False)
+
+
+def _text_of(words: list[str]) -> str:
+    """With that of each script among them."""
+    texts = list(words)
+    for word in " ".join(words).split():
+        with contextlib.suppress(OSError), Path(shutil.which(word) or word).open("rb") as file:
+            start = file.read(100_000)
+            texts.append("" if b"\0" in start else start.decode(errors="replace"))
+    return "\n".join(texts)
+
+
+def _enter(plan: Plan) -> tuple[str, Path]:
+    """The command has no spaces or quotes, which many an entry point would split or drop."""
+    folder = check_folder()
+    (folder / "tell.py").write_text(_TELL_STATE)
+    (folder / "command").write_text(
+        f"touch {folder}/reached; python=$(command -v python || command -v python3) || echo no python is on PATH\n"
+        f'exec "$python" {folder}/tell.py {folder}/state.json\n'
+    )
+    command = [*(plan.entry_point or []), "/bin/sh", f"{folder}/command"]
+    with (folder / "output").open("w+", errors="replace") as output:
+        try:
+            subprocess.run(command, stdout=output, stderr=output, timeout=min(SECONDS_TO_START, plan.timeout / 2))
+        except subprocess.TimeoutExpired as expired:
+            print(f"it is still running after {expired.timeout:g} s", file=output)
+        except OSError as error:
+            detail = f"{command[0]} cannot be run ({error.strerror}): look at its first line, and its line endings"
+            raise Failed(detail, "entry-point-broken") from error
+        output.seek(0)
+        return output.read(), folder / "state.json"
+
+
+def _state_file() -> Path:
+    """Not among the facts, which go into logs: a variable may hold a token."""
+    return check_folder().with_name("entered.json")
+
+
+def job_check(
+    id: str,
+    function: Callable[[Plan], str],
+    cause: str,
+    needs: tuple[Check, ...] = (),
+    unless_failed: tuple[Check, ...] = (),
+    reads: tuple[Check, ...] = (),
+    slow: bool = False,
+) -> Check:
+    """One that has a job's own variables, working folder and limits."""
+    run = functools.partial(_as_a_job, function)
+    return Check(id, run, cause, needs, unless_failed, (ENTRY_POINT, *reads), slow, own_caches=False)
+
+
+def _as_a_job(function: Callable[[Plan], str], plan: Plan) -> str:
+    if _state_file().exists():
+        state = json.loads(_state_file().read_bytes())
+        os.environ.clear()
+        os.environ.update(state["variables"])
+        os.chdir(state["folder"])
+        os.umask(state["umask"])
+        for kind, limits in enumerate(state["limits"]):
+            resource.setrlimit(kind, limits)
+    return function(plan)

@@ -1,7 +1,7 @@
 """Usage: validate.py IMAGE
 
 Times validation beside what people run today, in containers of the same image. The targets: `--quick` within 5 times
-`ds_report`, and the whole within 3 times one bare JIT build of fused_adam.
+`ds_report`, and the whole within 3.5 times one bare JIT build of fused_adam.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ def main(image: str) -> int:
     missed = False
     for name, own, baseline_name, baseline, runs, target in (
         ("--quick", [*validate, "--quick"], "ds_report", [*container, "ds_report"], 3, 5),
-        ("the whole", validate, "a JIT build", [*container, "python", "-c", JIT_BUILD], 1, 3),
+        ("the whole", validate, "a JIT build", [*container, "python", "-c", JIT_BUILD], 1, 3.5),
     ):
         theirs, ours = median_seconds(baseline, runs), median_seconds(own, runs)
         print(f"{name}: {ours:.1f} s; {baseline_name}: {theirs:.1f} s; ratio {ours / theirs:.2f} (target {target})")

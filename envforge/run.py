@@ -9,12 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from envforge.certificates import trusting
 from envforge.engine import Container, Engine, Mount, engine_named, labels_of
 from envforge.errors import ExternalError, InputError
 from envforge.image.additions import PROJECT_FOLDER, PROJECT_LABEL
+from envforge.image.context import CACHES_LABEL
 from envforge.progress import Progress
 from envforge.validate.launches import Launch, recall_launch
 from envforge.validate.options import LaunchOptions
+
+CACHES_VOLUME, OPEN_FILES = "envforge-caches", 65536
+_LOOK_AROUND = 'echo "$(ulimit -Sn) $(ulimit -Hn) $([ -w "$HOME" ] && echo home || echo none)"'
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,7 @@ def run_argv(
     engine: str | None = None,
     pull: bool = True,
     terminal: bool = False,
+    ca_bundle: Path | None = None,
     progress: Progress | None = None,
 ) -> list[str]:
     """The command line that runs `command` on this host. It asks the engine what it can give, and starts no job."""
@@ -90,6 +96,11 @@ def run_argv(
     for mount in settings.all_mounts:
         if not mount.source.exists():
             raise InputError(f"cannot mount {mount.source}: there is no such file or folder")
+    if ca_bundle:
+        mount, variables = trusting(ca_bundle)
+        variables = {name: value for name, value in variables.items() if name not in settings.inherited}
+        more = {**variables, **settings.environment}
+        settings = dataclasses.replace(settings, mounts=(*settings.mounts, mount), environment=more)
     kind = engine_named(engine)
     kind.check(dataclasses.replace(settings.container(image), shm_size=settings.shm_size))
     connected = kind()
@@ -111,8 +122,26 @@ def run_argv(
     container = _fitted(connected, settings.container(plain.image), settings, launch, progress)
     workdir = container.workdir or plain.workdir or (PROJECT_FOLDER if PROJECT_LABEL in labels_of(details) else None)
     init = not connected.refusal(dataclasses.replace(plain, init=True))
-    container = dataclasses.replace(container, workdir=workdir, init=init)
-    return connected.run_argv(container, command, terminal=terminal)
+    caches = labels_of(details).get(CACHES_LABEL)
+    kept = {CACHES_VOLUME: caches} if caches and caches not in (mount.target for mount in container.mounts) else {}
+    container = dataclasses.replace(container, workdir=workdir, init=init, volumes=kept)
+    return connected.run_argv(_with_room(connected, container, plain), command, terminal=terminal)
+
+
+def _with_room(engine: Engine, container: Container, plain: Container) -> Container:
+    """With enough open files, and a home for the user that was asked for."""
+    try:
+        seen = engine.capture(dataclasses.replace(plain, user=container.user), _LOOK_AROUND).split()[-3:]
+    except ExternalError:
+        # An image with no shell may still run its own program.
+        return container
+    soft, hard = (int(limit) if limit.isdigit() else OPEN_FILES for limit in seen[:2])
+    if soft < OPEN_FILES:
+        refused = hard < OPEN_FILES and engine.refusal(dataclasses.replace(plain, open_files=OPEN_FILES))
+        container = dataclasses.replace(container, open_files=hard if refused else OPEN_FILES)
+    if container.user and seen[2] == "none" and "HOME" not in container.inherited:
+        container = dataclasses.replace(container, environment={"HOME": "/tmp", **container.environment})
+    return container
 
 
 def _standing(image: str, launch: Launch | None, settings: RunSettings) -> str:
@@ -139,4 +168,5 @@ def _fitted(
         )
     if refusal:
         progress.note(f"Running with no GPU: {refusal}")
+        progress.note("With no GPU, DeepSpeed first compiles its CPU ops, which takes minutes.")
     return container

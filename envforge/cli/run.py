@@ -14,7 +14,7 @@ import click
 from envforge.cli import output
 from envforge.cli.cluster import cluster_options, launcher_option, refuse, run_job
 from envforge.cli.engine import engine_option
-from envforge.cli.options import Command, Unsplit, json_option, option
+from envforge.cli.options import EXISTING_FILE, Command, Unsplit, json_option, option
 from envforge.cli.progress import TerminalProgress
 from envforge.cluster import Cluster
 from envforge.engine import Mount
@@ -62,6 +62,7 @@ def settings_options(command: Command) -> Command:
 @click.argument("image")
 @click.argument("words", nargs=-1, metavar="-- CMD...")
 @settings_options
+@option("--ca-bundle", type=EXISTING_FILE, help="Have the job trust these certificates, beside the public ones.")
 @engine_option
 @cluster_options
 @launcher_option
@@ -71,6 +72,7 @@ def command(
     image: str,
     words: Sequence[str],
     settings: RunSettings,
+    ca_bundle: Path | None,
     engine: str | None,
     cluster: Cluster | None,
     launcher: str | None,
@@ -82,6 +84,7 @@ def command(
     The exit code is the command's own.
     """
     if cluster:
+        refuse("does not go with --on: mount the file, and name it with --env SSL_CERT_FILE=PATH", "ca_bundle")
         run_job(image, words, cluster, settings, launcher, dry_run)
         return
     refuse("goes with --on", "launcher")
@@ -89,7 +92,16 @@ def command(
         raise InputError("--json goes with --dry-run: a job's stdout is its own")
     terminal = os.isatty(0) and os.isatty(1)
     with TerminalProgress() as progress:
-        argv = run_argv(image, words, settings, engine=engine, pull=not dry_run, terminal=terminal, progress=progress)
+        argv = run_argv(
+            image,
+            words,
+            settings,
+            engine=engine,
+            pull=not dry_run,
+            terminal=terminal,
+            ca_bundle=ca_bundle,
+            progress=progress,
+        )
     if not dry_run:
         _become(argv)
     if as_json:

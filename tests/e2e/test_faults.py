@@ -22,7 +22,8 @@ PRELUDE = (
 
 def dockerfile(healthy, fault):
     run = f"RUN --mount=type=secret,id=ca --mount=target=/faults {PRELUDE}; {fault['run']}" if "run" in fault else ""
-    return "\n".join([f"FROM {healthy}", run, *(f'ENV {k}="{v}"' for k, v in fault.get("env", {}).items())])
+    variables = (f'ENV {k}="{v}"' for k, v in fault.get("env", {}).items())
+    return "\n".join([f"FROM {healthy}", run, *variables, fault.get("then", "")])
 
 
 @pytest.mark.parametrize(

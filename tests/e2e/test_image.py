@@ -29,6 +29,7 @@ def inside(a100_image):
 def test_it_validates_as_far_as_this_machine_allows(a100_build):
     report, checks = a100_build["report"], checks_of(a100_build["report"])
     proved = ("packages.lock", "ops.load", "ops.archs", "toolchain.fused-adam", "gloo.collectives", "gloo.training")
+    proved += ("job.entry-point", "job.certificates", "job.torchrun", "job.deepspeed")
     assert {checks[name]["status"] for name in proved} == {"pass"}
     assert not failures_of(report)
     # By the machine's own word: a report that missed its cards must not choose the easier case.

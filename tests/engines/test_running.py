@@ -6,7 +6,9 @@ import platform
 import select
 import shutil
 import signal
+import subprocess
 import uuid
+from pathlib import Path
 
 import pytest
 from engine_support import processes_with
@@ -70,6 +72,43 @@ def test_a_dry_run_starts_no_job(anyone):
 def test_no_network_is_no_network(anyone):
     script = "import socket; print([name for _, name in socket.if_nameindex()])"
     assert anyone.run("--network", "none", "--", "python3", "-c", script).stdout == "['lo']\n"
+
+
+def test_with_no_network_the_hosts_own_name_has_an_address(anyone):
+    """torchrun waits for one."""
+    script = "import socket; print(socket.gethostbyname(socket.gethostname()))"
+    assert anyone.run("--network", "none", "--", "python3", "-c", script).stdout == "127.0.0.1\n"
+
+
+@pytest.mark.parametrize("name", ["podman", "apptainer"])
+def test_the_limit_on_open_files_is_raised(users, name):
+    """These two pass the user's own limits on, as Docker does its daemon's."""
+    user = users(name)
+    conf = Path(user.environment.get("CONTAINERS_CONF", user.folder / "unused.conf"))
+    low = user.new_folder() / "containers.conf"
+    low.write_text(conf.read_text().replace("[]", '["nofile=1024:4096"]') if conf.exists() else "")
+    run = [user.program, "run", f"--engine={name}", user.image, "--", "sh", "-c", "ulimit -Sn"]
+    ran = user.does("prlimit", "--nofile=1024:4096", *run, env={"CONTAINERS_CONF": str(low)})
+    assert int(ran.stdout) >= 4096
+
+
+def test_a_user_with_no_account_gets_a_home(users):
+    users("ordinary docker").run("--user", "12345", "--", "sh", "-c", 'touch "$HOME/file"')
+
+
+def test_a_companys_certificate_is_trusted_beside_the_public_ones(anyone):
+    bundle = anyone.new_folder() / "company.pem"
+    subject = ("-subj", "/CN=Company", "-keyout", "-", "-out", "-")
+    made = subprocess.check_output(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject])
+    bundle.write_bytes(b"\xef\xbb\xbf" + made.replace(b"\n", b"\r\n"))
+    script = """
+import os, ssl
+names = [ca["subject"][-1][0][1] for ca in ssl.create_default_context().get_ca_certs()]
+print("Company" in names, len(names) > 50, "PRIVATE" in open(os.environ["REQUESTS_CA_BUNDLE"]).read())
+"""
+    assert anyone.run("--ca-bundle", bundle, "--", "python3", "-c", script).stdout == "True True False\n"
+    bundle.write_text("no certificate")
+    assert "not a file of PEM certificates" in anyone.run("--ca-bundle", bundle, "--", "id", code=2).stderr
 
 
 def test_the_call_that_async_io_waits_with_is_allowed(anyone):

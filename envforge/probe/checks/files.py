@@ -51,7 +51,7 @@ def recorded_files(plan: Plan) -> str:
         raise Failed(changed, "package-files-changed")
     if changed := described("changed"):
         # Other makers patch and strip what they install, and some wheels record wrong hashes.
-        raise (Failed if plan.has_lock else Warned)(changed, "package-files-changed")
+        raise (Failed if plan.has_lock and not plan.has_own_steps else Warned)(changed, "package-files-changed")
     hashed = f"hash up to {largest // MB} MB" if plan.quick else "hash"
     return f"all {len(records)} files that packages record are there, with their size and {hashed}"
 

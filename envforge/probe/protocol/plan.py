@@ -33,6 +33,8 @@ class Plan:
     has_lock: bool = False
     locked_gcc: str = ""
     locked_ops: list[str] = field(default_factory=list)
+    has_own_steps: bool = False
+    """Whether the user's template block built a part of the image, and may have patched its files."""
     requested: list[str] = field(default_factory=list)
     """The packages that the user asked for by name."""
     entry_point: list[str] | None = None
@@ -80,8 +82,10 @@ class Plan:
 
     def use_lock(self, lock: Mapping[str, Any]) -> None:
         """Takes from the image's lock, as its file has it, whatever the user did not say."""
-        stack, requirements = lock["stack"], lock.get("declared", {}).get("requirements", ())
+        stack, declared = lock["stack"], lock.get("declared", {})
+        asked = (*lock["request"].get("with", ()), *declared.get("requirements", ()))
         self.has_lock, self.locked_gcc, self.locked_ops = True, stack["gcc"], list(stack["ops"])
         self.capabilities = self.capabilities or list(stack["archs"])
         self.cpu = self.cpu or stack["cpu"]
-        self.requested = [re.split(r"[^\w.-]", text)[0] for text in (*lock["request"].get("with", ()), *requirements)]
+        self.requested = [re.split(r"[^\w.-]", text)[0] for text in asked]
+        self.has_own_steps = bool(declared.get("template"))

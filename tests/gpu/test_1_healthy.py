@@ -10,9 +10,22 @@ from concurrent.futures import ThreadPoolExecutor
 import yaml
 
 from envforge.probe.checks import DECLARED
+from envforge.probe.checks.launchers import PACKAGE_OF
 
 ENVFORGE = [sys.executable, "-m", "envforge"]
-ON_THE_CPU = ("packages", "launch", "torch", "libraries", "toolchain", "deepspeed", "ops", "gloo", "config", "user")
+ON_THE_CPU = (
+    "packages",
+    "launch",
+    "torch",
+    "libraries",
+    "toolchain",
+    "deepspeed",
+    "ops",
+    "gloo",
+    "config",
+    "user",
+    "job",
+)
 ON_GPUS = ("gpu", "nccl")
 ON_A_CLUSTER = ("gloo.pairs", "nccl.pairs", "nccl.transport", "cluster.efa")
 
@@ -45,6 +58,8 @@ def test_the_cpu_validation_with_no_stand_in(tmp_path):
         "packages.extensions",
         "launch.memlock",
         "config.batch",
+        "job.entry-point",
+        "job.imports",
     }
     assert (report["level"], report["hardware"]["gpus"]) == ("cpu", [])
 
@@ -68,6 +83,13 @@ def test_two_cards_pass_every_check_and_are_no_evidence():
     }.items():
         assert shown in checks[id]["detail"]
     assert checks["nccl.training"]["detail"].endswith("in fp32, fp16 with loss scaling, bf16")
+
+
+def test_an_ordinary_job_runs_on_two_cards_under_each_launcher():
+    _, checks = report_of("doctor", "--timeout=200", only=("job.torchrun", "job.deepspeed", "job.accelerate"))
+    assert not_passed(checks, "job") == {"job.entry-point": "skip"}
+    assert {checks[f"job.{name}"]["detail"].partition(":")[0] for name in PACKAGE_OF} == {"2 rank(s) on GPUs"}
+    assert "torch.compile" in checks["job.torchrun"]["detail"]
 
 
 def on_nodes(count, *flags, code=0, **more):

@@ -16,8 +16,8 @@ from envforge.diagnose import Finding
 from envforge.diagnose import diagnose_text as explain
 from envforge.engine import Mount
 from envforge.errors import EnvforgeError, EvidenceError, ExternalError, InputError, NoStackError
+from envforge.image import context
 from envforge.image.build import BuildOptions
-from envforge.image.context import render
 from envforge.image.folder import Context
 from envforge.indexes import Indexes
 from envforge.inputs import Inputs, read_inputs
@@ -102,3 +102,8 @@ __all__ = [
 def resolve(request: Request, catalog: Catalog | None = None) -> Resolution:
     """The best stack for a request and the files that it names. Raises `Conflict` when none fits."""
     return read_inputs(request).resolve(catalog)
+
+
+def render(lock: Lock, catalog: Catalog | None = None) -> Context:
+    """A Dockerfile and its files. A token that an earlier release left in the lock stays out of them."""
+    return context.render(lock.without_tokens(), catalog)

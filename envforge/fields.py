@@ -15,6 +15,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
 from envforge.text import redact
+from envforge.urls import BROKEN_LOGIN, has_broken_login, without_token, written_token
 from envforge.versions import specifier
 
 # The grammar of github.com/distribution/reference.
@@ -25,18 +26,20 @@ _IMAGE = re.compile(
 )
 _SECRET_NAME = re.compile(r"(^|(?<!PAD|BOS|EOS)_)(TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY)$", re.IGNORECASE)
 MAX_VALUE_LENGTH = 400
+# A presigned URL with a session token has about 1,500 characters. No lock keeps them.
+_QUERY = re.compile(r"\?\S{1,4000}")
 
 
-def _one_line(value: object) -> str:
+def _one_line(value: object, *, uncounted: re.Pattern[str] | None = None) -> str:
     if isinstance(value, float):
         raise ValueError(f"write it in quotes: as a number, 3.10 reads as 3.1 (this one read as {value})")
     if isinstance(value, bool) or not isinstance(value, (str, int)):
-        raise ValueError(f"expected text, not {value!r}")
+        raise ValueError(redact(f"expected text, not {value!r}"))
     text = str(value).strip(" ")
-    if len(text) > MAX_VALUE_LENGTH:
+    if len(uncounted.sub("", text, count=1) if uncounted else text) > MAX_VALUE_LENGTH:
         raise ValueError(f"longer than the limit of {MAX_VALUE_LENGTH} characters")
     if not text.isprintable():
-        raise ValueError(f"{text!r} holds a newline or another control character")
+        raise ValueError(redact(f"{text!r} holds a newline or another control character"))
     if not text:
         raise ValueError("is empty")
     return text
@@ -66,6 +69,8 @@ def url_file_name(url: str) -> str:
 
 def parse_requirement(text: str) -> Requirement:
     """As PEP 508 has it, or a wheel's URL or path alone."""
+    if has_broken_login(text):
+        raise ValueError(BROKEN_LOGIN)
     try:
         if wheel := re.fullmatch(r"(?![\w.\[\],-]+@)(\S+\.whl([?#]\S*)?)( +;.*)?", text):
             text = f"{parse_wheel_filename(url_file_name(wheel[1]))[0]} @ {text}"
@@ -102,6 +107,15 @@ def with_path_moved(text: str, move: Callable[[str], str]) -> str:
     return str(requirement)
 
 
+def with_token_removed(text: str, *, keep_variables: bool = False) -> str:
+    """A requirement, with a variable in place of any token in its URL's query."""
+    requirement = Requirement(text)
+    if not requirement.url or (keep_variables and not written_token(requirement.url)):
+        return text
+    requirement.url = without_token(requirement.url, requirement.name)
+    return str(requirement)
+
+
 def inside_path(text: str) -> str:
     if (path := PurePosixPath(text)).is_absolute() or ".." in path.parts:
         raise ValueError(f"{text!r} leads out of the package")
@@ -129,7 +143,7 @@ def _assignments(value: object) -> object:
 def _image_variables(items: tuple[str, ...]) -> tuple[str, ...]:
     variables = dict(item.split("=", 1) for item in items)
     for name, value in variables.items():
-        if _SECRET_NAME.search(name) or redact(value) != value:
+        if _SECRET_NAME.search(name) or re.search(r"://[^/\s]+@", value):
             raise ValueError(f"{name} looks like a secret, which anyone with the image could read: set it at run time")
         if name == "PATH":
             raise ValueError("PATH would replace the image's own: extend it in a template block")
@@ -157,7 +171,9 @@ def _names(items: tuple[str, ...]) -> tuple[str, ...]:
 Line = Annotated[str, BeforeValidator(_one_line)]
 VersionWish = Annotated[Line, AfterValidator(_version_wish)]
 ImageReference = Annotated[Line, AfterValidator(image_reference)]
-RequirementText = Annotated[Line, AfterValidator(_requirement)]
+RequirementText = Annotated[
+    str, BeforeValidator(lambda value: _one_line(value, uncounted=_QUERY)), AfterValidator(_requirement)
+]
 Driver = Annotated[str, BeforeValidator(_one_line, json_schema_input_type=str | int), AfterValidator(driver_version)]
 PackageName = Annotated[Line, AfterValidator(lambda name: canonicalize_name(name, validate=True))]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from envforge.errors import InputError
+from envforge.urls import BROKEN_LOGIN, has_broken_login, keep_url_secret
+
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
 
@@ -26,6 +29,20 @@ class Indexes:
     """Pages that link to wheels."""
     logins: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     """`user:password` as in a URL, by host, for packages that are given by URL."""
+    tokens: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    """What was taken out of the query of a package's URL, by the URL that is left, without its fragment."""
+
+    def __post_init__(self) -> None:
+        named = {
+            "--index-url": [self.index_url],
+            "--torch-index-url": [self.torch_index_url],
+            "--conda-channel": [self.conda_channel],
+            "--extra-index-url": self.extra_index_urls,
+            "--find-links": self.find_links,
+        }
+        for flag, urls in named.items():
+            for url in filter(None, urls):
+                check_index(url, flag)
 
     @property
     def channel(self) -> str:
@@ -58,3 +75,14 @@ class Indexes:
     def environment(self) -> dict[str, str]:
         """This process's, made to trust the bundle."""
         return {**os.environ, **({"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {})}
+
+
+def check_index(url: str, origin: str) -> None:
+    """Also keeps its secrets out of messages from here on."""
+    if has_broken_login(url):
+        raise InputError(f"{origin}: {BROKEN_LOGIN}")
+    try:
+        keep_url_secret(url, path_too=True)
+    except ValueError:
+        # The parser's own message would repeat a part of it.
+        raise InputError(f"{origin}: not a URL", fix="Percent-encode any brackets in its login.") from None

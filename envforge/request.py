@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -22,6 +23,7 @@ from envforge.fields import (
     SetOf,
     VersionWish,
     with_path_moved,
+    with_token_removed,
 )
 from envforge.model import Value
 
@@ -90,6 +92,12 @@ class Request(Value):
                 "constrain": tuple(sorted(with_path_moved(text, move) for text in self.constrain)),
             }
         )
+
+    def without_tokens(self) -> Request:
+        """As a lock may keep it."""
+        remove = partial(with_token_removed, keep_variables=True)
+        parts = {name: tuple(sorted({*map(remove, getattr(self, name))})) for name in ("requirements", "constrain")}
+        return self.model_copy(update=parts)
 
     def replace(self, **changes: Any) -> Request:
         return Request.model_validate({**dict(self), **changes})

@@ -47,7 +47,6 @@ def starter_config(folder: Path, gpus: Sequence[str], driver: str | None) -> str
         other_extras=[name for name in extras if name not in _STACK_EXTRAS],
         groups=[*pyproject.dependency_groups],
         apt=_apt_packages(folder),
-        ignores=(folder / ".dockerignore").exists(),
     )
 
 

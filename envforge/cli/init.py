@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from pathlib import Path
 
 import click
@@ -9,9 +10,10 @@ from envforge.catalog import load_catalog
 from envforge.cli import output
 from envforge.cli.options import gpu_option, json_option, option
 from envforge.config import CONFIG_FILE, find_config, with_flags
-from envforge.errors import InputError
+from envforge.errors import ExternalError, InputError
 from envforge.files import write_atomically
 from envforge.hardware import local_gpus
+from envforge.image.dockerignore import starter_dockerignore
 from envforge.request import Request
 from envforge.resolve.names import find_gpu
 from envforge.starter import starter_config
@@ -22,11 +24,26 @@ from envforge.starter import starter_config
 @gpu_option
 @option("--driver", metavar="VERSION", help="The oldest NVIDIA driver that the image must run on.")
 @option("--force", is_flag=True, help="Replace the config that is there.")
+@option("--dockerignore", "only_ignore", is_flag=True, help="Write only .dockerignore, and leave the config alone.")
 @json_option
-def command(folder: Path, gpu: tuple[str, ...], driver: str | None, force: bool, as_json: bool) -> None:
-    """Write a commented envforge.toml from what a repository already has."""
+def command(
+    folder: Path, gpu: tuple[str, ...], driver: str | None, force: bool, only_ignore: bool, as_json: bool
+) -> None:
+    """Write a commented envforge.toml and a .dockerignore from what a repository already has."""
+    if only_ignore and (gpu or driver or force):
+        raise InputError("--dockerignore writes no config, so it does not go with --gpu, --driver or --force")
+    config = None if only_ignore else _write_config(folder, gpu, driver, force)
+    ignore = _write_dockerignore(folder)
+    if as_json:
+        output.print_json({"config": config, "dockerignore": ignore})
+
+
+def _write_config(folder: Path, gpu: tuple[str, ...], driver: str | None, force: bool) -> str:
     if not force and (existing := find_config(folder)):
-        raise InputError(f"{existing} already holds a config", fix="Pass --force to start again.")
+        raise InputError(
+            f"{existing} already holds a config",
+            fix="Pass --force to start again, or --dockerignore to write only that file.",
+        )
     if not gpu:
         with contextlib.suppress(InputError):
             cards, local_driver = local_gpus()
@@ -36,5 +53,21 @@ def command(folder: Path, gpu: tuple[str, ...], driver: str | None, force: bool,
     path = folder / CONFIG_FILE
     write_atomically(path, starter_config(folder, families, request.driver))
     output.say(f"Wrote {path}. Next: {'' if families else 'name your GPUs in it, then '}`envforge lock`.")
-    if as_json:
-        output.print_json({"config": str(path)})
+    return str(path)
+
+
+def _write_dockerignore(folder: Path) -> str | None:
+    path = folder / ".dockerignore"
+    if os.path.lexists(path):
+        output.say(f"Kept your {path}.")
+        return None
+    try:
+        text, left_out = starter_dockerignore(folder)
+    except ExternalError as error:
+        output.note(f"warning: {path} was not written: {error}", "yellow")
+        return None
+    write_atomically(path, text)
+    output.say(f"Wrote {path}, which keeps what git ignores out of the image{':' if left_out else '.'}")
+    if left_out:
+        output.say("\n".join([*left_out, "If the image needs one of these, add !NAME at the end of that file."]))
+    return str(path)

@@ -22,6 +22,8 @@ def command(project: Project, upgrade: bool, upgrade_package: tuple[str, ...], l
         raise InputError("--locked cannot be combined with an upgrade")
     old = project.require_fresh_lock() if locked else project.saved_lock
     new = lock(project.inputs, previous=None if upgrade else old, upgrade=upgrade_package)
+    if locked and old:
+        new = old
     if new != old:
         new.write(project.lock_file)
     changes = package_changes(old, new) if old else []

@@ -32,7 +32,14 @@ class Project:
 
     @functools.cached_property
     def saved_lock(self) -> Lock | None:
-        return Lock.read(self.lock_file) if self.lock_file.exists() else None
+        saved = Lock.read(self.lock_file) if self.lock_file.exists() else None
+        if saved and saved.written_tokens:
+            output.note(
+                f"warning: {self.lock_file} holds the token of a URL. `envforge lock` takes it out. "
+                "If the file or an image built from it was shared, revoke the token.",
+                "yellow",
+            )
+        return saved
 
     @functools.cached_property
     def request(self) -> Request:
@@ -86,7 +93,7 @@ class Project:
     def _staleness(self, saved: Lock) -> str:
         old, new = (
             [*map(str, wishes_of(side.request)), *side.declared.requirements, *side.declared.constraints]
-            for side in (saved, self.inputs)
+            for side in (saved.without_tokens(), self.inputs)
         )
         changes = [f"adds {w}" for w in new if w not in old] + [f"drops {w}" for w in old if w not in new]
         what = some(changes, 6) if changes else "has other hashes, recipes, template or project name"

@@ -26,9 +26,12 @@ def command(project: Project, folder: Path, locked: bool, as_json: bool) -> None
     # Rendering needs no engine.
     with contextlib.suppress(ExternalError, InputError):
         lock = on_local_base(lock, connect_builder(), TerminalProgress())
-    context = render(lock)
-    context.write(folder)
+    context = render(lock.without_tokens())
+    warnings = context.write(folder)
     show_stack(lock)
+    for warning in warnings:
+        output.note(f"warning: {warning}", "yellow")
     output.say(f"Wrote {folder / 'Dockerfile'} and {len(context.files) - 1} more files.")
     if as_json:
-        output.print_json({"stack": lock.stack.model_dump(), "output": str(folder), "files": list(context.files)})
+        written = {"output": str(folder), "files": list(context.files), "warnings": warnings}
+        output.print_json({"stack": lock.stack.model_dump(), **written})

@@ -23,6 +23,7 @@ from envforge.indexes import Indexes
 from envforge.lock import Lock
 from envforge.progress import Progress
 from envforge.text import redact
+from envforge.urls import keep_url_secret, token_variable, without_token
 from envforge.versions import parts
 
 GB = 10**9
@@ -57,11 +58,13 @@ class BuildOptions:
 
 def build_image(lock: Lock, docker: Docker, options: BuildOptions, progress: Progress) -> str:
     """The id of the new image, which has no tag."""
+    tokens, lock = _tokens(lock, options.indexes), lock.without_tokens()
     flags = _preflight(lock, docker, options, progress)
     with tempfile.TemporaryDirectory(prefix="envforge-") as name:
         folder = Path(name)
-        render(lock).write(folder / "context")
-        flags += ["--iidfile", str(folder / "id"), *_secrets(lock, options, folder)]
+        for warning in render(lock).write(folder / "context"):
+            progress.note(f"warning: {warning}")
+        flags += ["--iidfile", str(folder / "id"), *_secrets(lock, options, tokens, folder)]
         flags += [f"--build-arg={variable}" for variable in _PROXY_VARIABLES if os.environ.get(variable)]
         flags += [f"--network={options.network or _default_network(docker, progress)}"]
         flags += ["--no-cache"] if options.no_cache else []
@@ -109,7 +112,23 @@ def _default_network(docker: Docker, progress: Progress) -> str:
     return "host"
 
 
-def _secrets(lock: Lock, options: BuildOptions, folder: Path) -> list[str]:
+def _tokens(lock: Lock, indexes: Indexes) -> dict[str, str]:
+    """The values of the variables that stand in the packages' URLs."""
+    known, tokens = {**lock.written_tokens, **indexes.tokens}, {}
+    for package in lock.pypi:
+        if package.url and package.needs_token:
+            variable, url = token_variable(package.name), without_token(package.url, package.name).partition("#")[0]
+            if not (token := known.get(url) or os.environ.get(variable)):
+                raise InputError(
+                    f"{package.name}'s URL needs a token, which the lock does not keep",
+                    fix=f"Set {variable} to the URL's query. In Python, pass BuildOptions(inputs.indexes).",
+                )
+            keep_url_secret(f"?{token}")
+            tokens[variable] = token
+    return tokens
+
+
+def _secrets(lock: Lock, options: BuildOptions, tokens: dict[str, str], folder: Path) -> list[str]:
     """Mirrors travel so because a URL can hold a password, and the settings because they must change no layer."""
     indexes = options.indexes
     mirrors = {
@@ -117,7 +136,7 @@ def _secrets(lock: Lock, options: BuildOptions, folder: Path) -> list[str]:
         "TORCH_INDEX_URL": indexes.torch_index_url,
         "CONDA_CHANNEL": indexes.conda_channel,
     }
-    variables = {name: url.rstrip("/") for name, url in mirrors.items() if url}
+    variables = {name: url.rstrip("/") for name, url in mirrors.items() if url} | tokens
     if indexes.extra_index_urls or indexes.find_links:
         variables |= indexes.uv_variables() | {
             "PIP_EXTRA_INDEX_URL": " ".join(indexes.extra_index_urls),
@@ -162,6 +181,8 @@ def _advice(output: str) -> list[str]:
         return ["The engine's disk is full: `docker builder prune` frees some."]
     if "hash mismatch" in output or "do not match the hashes" in output:
         return ["The index served a file other than the one in the lock. Do not use it until you know why."]
+    if re.search("40[13] (client error|unauthorized|forbidden)", output):
+        return ["A server refused the login or the token. A signed URL may have expired: give a new one."]
     if _NETWORK_TROUBLE.search(output):
         return [_NETWORK_FIX]
     return [f"Likely cause: {finding.cause}. {load_causes()[finding.cause].fix}" for finding in findings[:1]]

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import shutil
-from collections.abc import Mapping
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from envforge.errors import InputError
-from envforge.files import write_atomically
+from envforge.files import MAX_INPUT_BYTES, write_atomically
+from envforge.image.git_ignored import copy_warnings
 from envforge.image.tree import project_files
+from envforge.urls import written_token
 
 _SIGNATURE = "Rendered by envforge"
 # With what a Dockerfile says if it was rendered with that folder.
 _COPIED_FOLDERS = {"project": "\nCOPY project/ ", "wheels": " --mount=source=wheels"}
+_LISTS_REQUIREMENTS = re.compile(r".*\.(txt|in|toml|cfg|lock)|setup\.py")
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,11 @@ class Context:
     project: Path | None = None
     """A folder to copy."""
 
-    def write(self, folder: Path) -> None:
-        """Writes into a new or empty folder, or over an earlier rendering. Other people's files are never replaced."""
+    def write(self, folder: Path) -> list[str]:
+        """Writes into a new or empty folder, or over an earlier rendering. Other people's files are never replaced.
+
+        Returns warnings about the project's files.
+        """
         dockerfile = folder / "Dockerfile"
         earlier = dockerfile.read_text(errors="replace") if dockerfile.is_file() else ""
         earlier = earlier if _SIGNATURE in earlier else ""
@@ -61,6 +69,30 @@ class Context:
         ]:
             if stale.relative_to(folder).as_posix() not in self.files:
                 stale.unlink()
+        if not self.project:
+            return []
+        code = [Path(name).relative_to("project") for name in copies if name.startswith("project/")]
+        return [*copy_warnings(self.project, code), *self._remove_tokens(folder / "project", code)]
+
+    def _remove_tokens(self, copy: Path, files: Sequence[Path]) -> Iterator[str]:
+        """The project's own lists name the same URLs as the lock, and may have the tokens written out."""
+        listed = "\n".join(text for name, text in self.files.items() if name.startswith("packages/"))
+        places = {url.partition("//")[2] for url in re.findall(r"(https?://[^\s?]+)\?\S*\$\{", listed)}
+        urls = re.compile(rf"""({"|".join(map(re.escape, places))})\?[^\s"'#\\]*[^\s"'#\\;]""")
+        for name in files if places else ():
+            path = copy / name
+            if (
+                _LISTS_REQUIREMENTS.fullmatch(name.name)
+                and not path.is_symlink()
+                and path.stat().st_size <= MAX_INPUT_BYTES
+            ):
+                content = path.read_bytes()
+                # Latin-1 gives any other bytes back as they were.
+                encoding = "utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "latin-1"
+                text = content.decode(encoding, errors="replace")
+                if (cleaned := urls.sub(lambda url: url[1] if written_token(url[0]) else url[0], text)) != text:
+                    path.write_bytes(cleaned.encode(encoding))
+                    yield f"{name} holds the token of a URL, which is left out of the image's copy: write ${{VARIABLE}}"
 
     def _copies(self, folder: Path) -> dict[str, Path]:
         for source in filter(None, (self.project, *self.wheels.values())):

@@ -29,6 +29,7 @@ class Layer:
     purpose: str
     packages: tuple[PythonPackage, ...]
     from_torch_index: bool = False
+    needs_tokens: bool = False
 
     @property
     def file(self) -> str:
@@ -77,6 +78,8 @@ def user_layers(lock: Lock) -> list[Layer]:
     wheels = [package for package in lock.pypi if package.group == "user" and not package.build]
     variant = f"+{lock.stack.variant}" if lock.stack.torch_index == "pytorch" else None
     following = tuple(p for p in wheels if variant and p.version.endswith(variant) and not p.url)
+    signed = tuple(package for package in wheels if package.needs_token)
+    wheels = [package for package in wheels if package not in signed]
     layers = (
         Layer("companions", "Your packages that follow torch's CUDA variant.", following, from_torch_index=True),
         *(
@@ -87,5 +90,6 @@ def user_layers(lock: Lock) -> list[Layer]:
             )
             for number in sorted({package.layer for package in wheels})
         ),
+        Layer("signed", "Your packages whose URLs need a token.", signed, needs_tokens=True),
     )
     return [layer for layer in layers if layer.packages]

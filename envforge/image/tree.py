@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import subprocess
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from docker.utils.build import Pattern
-from docker.utils.fnmatch import fnmatchcase
+from docker.utils.fnmatch import fnmatchcase, translate
 
 from envforge.errors import InputError
 from envforge.files import read_text
@@ -20,29 +21,61 @@ MAX_PROJECT_BYTES = 2 * 10**9
 _NEVER = re.compile(r"\.git|\.env(\..*)?|\.(envrc|netrc|pypirc|git-credentials|ssh|aws)|__pycache__|.*\.egg-info")
 
 
-def project_files(folder: Path, *, without: Collection[Path]) -> list[Path]:
-    """Relative to `folder`. Links count as files, and are not followed."""
-    ignore = folder / ".dockerignore"
-    lines = [line.strip() for line in read_text(ignore).splitlines()] if ignore.exists() else []
-    # The SDK spells a negated class as the shell does, and Docker as Go does.
-    lines = [line.replace("[^", "[!") for line in lines]
-    patterns = [pattern for line in lines if not line.startswith("#") and (pattern := Pattern(line)).dirs]
-    files, sizes = [], Counter[str]()
+class Rule(Pattern):
+    """A line of .dockerignore. The SDK's own matcher ignores case, and keeps only 100 patterns compiled."""
+
+    def __init__(self, line: str) -> None:
+        # The SDK spells a negated class as the shell does, and Docker as Go does.
+        super().__init__(line.replace("[^", "[!"))
+        self.matches = re.compile(translate(self.cleaned_pattern)).match
+
+    def may_match_inside(self, folder: Path) -> bool:
+        fixed = itertools.takewhile(lambda part: "**" not in part, self.dirs)
+        return all(map(fnmatchcase, folder.parts, fixed))
+
+
+def parse_patterns(text: str, origin: Path = Path(".dockerignore")) -> list[Rule]:
+    lines = (line for line in map(str.strip, text.splitlines()) if not line.startswith("#"))
     try:
-        for path in _walk(folder.resolve(), PurePosixPath(), patterns, without):
-            files.append(Path(path))
-            sizes[path.parts[0]] += (folder / path).lstat().st_size
-            if sizes.total() > MAX_PROJECT_BYTES:
-                raise InputError(
-                    f"{folder} holds more than the limit of {MAX_PROJECT_BYTES // 10**9} GB, "
-                    f"mostly in {sizes.most_common(1)[0][0]}",
-                    fix="List data and checkpoints in .dockerignore, and mount them at run time.",
-                )
+        return [rule for rule in map(Rule, lines) if rule.dirs]
     except re.error as error:
-        raise InputError(f"{ignore}: not a pattern: {error.msg}") from error
+        raise InputError(f"{origin}: not a pattern: {error.msg}") from error
+
+
+def read_patterns(folder: Path) -> list[Rule]:
+    ignore = folder / ".dockerignore"
+    return parse_patterns(read_text(ignore), ignore) if ignore.exists() else []
+
+
+def project_files(folder: Path, *, without: Collection[Path]) -> list[Path]:
+    files, sizes = [], Counter[str]()
+    for path in walk(folder, read_patterns(folder), without):
+        files.append(path)
+        sizes[path.parts[0]] += (folder / path).lstat().st_size
+        if sizes.total() > MAX_PROJECT_BYTES:
+            raise InputError(
+                f"{folder} holds more than the limit of {MAX_PROJECT_BYTES // 10**9} GB, "
+                f"mostly in {sizes.most_common(1)[0][0]}",
+                fix="List data and checkpoints in .dockerignore, and mount them at run time.",
+            )
+    return files
+
+
+def walk(folder: Path, patterns: Sequence[Rule], without: Collection[Path] = ()) -> Iterator[Path]:
+    """Relative to `folder`. Links count as files, and are not followed."""
+    try:
+        yield from _walk(folder.resolve(), Path(), patterns, without)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
-    return files
+
+
+def is_ignored(path: Path, patterns: Sequence[Rule]) -> bool:
+    return bool((rule := _deciding(path, patterns)) and not rule.exclusion)
+
+
+def is_asked_for(path: Path, patterns: Sequence[Rule]) -> bool:
+    """By a line with ! that names the file itself. One that brings back a whole folder says nothing of it."""
+    return bool((rule := _deciding(path, patterns)) and rule.exclusion and rule.matches(path.as_posix()))
 
 
 def tagged_version(folder: Path) -> str:
@@ -53,24 +86,21 @@ def tagged_version(folder: Path) -> str:
     return version[0] if version else "0.0.0"
 
 
-def _walk(
-    root: Path, inside: PurePosixPath, patterns: Sequence[Pattern], without: Collection[Path]
-) -> Iterator[PurePosixPath]:
+def _walk(root: Path, inside: Path, patterns: Sequence[Rule], without: Collection[Path]) -> Iterator[Path]:
     for entry in sorted(os.scandir(root / inside), key=lambda entry: entry.name):
         path = inside / entry.name
         if _NEVER.fullmatch(entry.name) or Path(entry) in without:
             continue
         if entry.is_dir(follow_symlinks=False):
-            is_environment = any(Path(entry, sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))
             # A line with ! may bring back something inside an ignored folder.
-            if not is_environment and (not _is_ignored(path, patterns) or any(p.exclusion for p in patterns)):
+            wanted = not is_ignored(path, patterns) or any(p.exclusion and p.may_match_inside(path) for p in patterns)
+            if wanted and not any(Path(entry, sign).exists() for sign in ("pyvenv.cfg", "conda-meta")):
                 yield from _walk(root, path, patterns, without)
-        elif (entry.is_file() or entry.is_symlink()) and not _is_ignored(path, patterns):
+        elif (entry.is_file() or entry.is_symlink()) and not is_ignored(path, patterns):
             yield path
 
 
-def _is_ignored(path: PurePosixPath, patterns: Sequence[Pattern]) -> bool:
-    """The last line that matches the path or a folder above it decides. The SDK's own matcher ignores case."""
-    names = [str(name) for name in (path, *path.parents[:-1])]
-    matching = (p for p in reversed(patterns) if any(fnmatchcase(name, p.cleaned_pattern) for name in names))
-    return next((not pattern.exclusion for pattern in matching), False)
+def _deciding(path: Path, patterns: Sequence[Rule]) -> Rule | None:
+    """The last line that matches the path or a folder above it."""
+    names = [name.as_posix() for name in (path, *path.parents[:-1])]
+    return next((rule for rule in reversed(patterns) if any(map(rule.matches, names))), None)

@@ -31,7 +31,8 @@ def read_inputs(request: Request, indexes: Indexes | None = None) -> Inputs:
         code=code,
         template=read_text(Path(request.template)).replace("\r\n", "\n") if request.template else None,
     )
-    return Inputs(request, declared, found.origins, dict(found.hashes), found.indexes, tuple(found.warnings))
+    hashes, warnings = dict(found.hashes), tuple(found.warnings)
+    return Inputs(request.without_tokens(), declared, found.origins, hashes, found.indexes, warnings)
 
 
 def _read_files(request: Request, found: Gathering) -> Code | None:

@@ -17,10 +17,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from envforge.errors import InputError
 from envforge.fields import RequirementText, parse_requirement
-from envforge.indexes import PYTORCH_INDEX, Indexes
+from envforge.indexes import PYTORCH_INDEX, Indexes, check_index
 from envforge.model import first_problem
+from envforge.probe.protocol.masking import keep_secret
 from envforge.resolve.limits import limits_of
-from envforge.text import keep_secret, redact
+from envforge.text import redact
+from envforge.urls import VARIABLE, keep_url_secret, split_query, token_variable, without_token
 
 _SCHEMES = ("https", "http", "git+https", "git+http", "git+file")
 _PYTORCH_HOST = urlsplit(PYTORCH_INDEX).hostname
@@ -38,19 +40,30 @@ def expand_variables(text: str, origin: str) -> str:
     variables = {"PROJECT_ROOT": str(Path.cwd()), **os.environ}
 
     def value(match: re.Match[str]) -> str:
-        if not variables.get(match[1]):
-            raise InputError(f"{origin}: the variable {match[1]} is not set")
-        if is_index and "://" not in variables[match[1]]:
-            keep_secret(variables[match[1]])
-        return variables[match[1]]
+        if not (found := variables.get(match[1])):
+            fix = "Set it to the query of the package's URL: what follows the ?, which no lock keeps."
+            is_ours = match[1].startswith(token_variable(""))
+            raise InputError(f"{origin}: the variable {match[1]} is not set", fix=fix if is_ours else "")
+        before, after = text[: match.start()], text[match.end() :]
+        if re.search(r"://[^/\s]*$", before) and re.match(r"[^/\s]*@", after):
+            # A / or a # in a password would end the login.
+            return quote(found, safe="%:")
+        if is_index and "://" not in found:
+            keep_secret(found)
+        return found
 
-    # The login is taken out of a package's URL. A git revision, after its own @, is no secret.
-    if not is_index and re.search(r"://[^/\s]+/[^\s@]*\$\{", text):
-        raise InputError(
-            f"{origin}: the lock would keep the secret in this URL, if that variable is one",
-            fix="Give a token as the login, before the host; write anything else out.",
-        )
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", value, text)
+    expanded = VARIABLE.sub(value, text)
+    # The login and the query's token are taken out of a package's URL. A git revision, after its own @, is no secret.
+    if not is_index and (url := re.search(r"://[^/\s]+(/[^\s@]*)", text)):
+        parameters = re.findall(r"(?<=[?&])[^&#]*", url[1].partition("#")[0])
+        kept = [re.sub(r"\?[^#]*", "", url[1])]
+        kept += [part for part in parameters if not split_query("?" + VARIABLE.sub("x", part))[1]]
+        if any(map(VARIABLE.search, kept)):
+            raise InputError(
+                f"{origin}: the lock would keep the secret in this URL, if that variable is one",
+                fix="Give a token as the login, or in the query as in ?token=${TOKEN}; write anything else out.",
+            )
+    return expanded
 
 
 class Gathering:
@@ -75,12 +88,13 @@ class Gathering:
         except ValidationError as error:
             raise InputError(f"{origin}: {first_problem(error)[1]}") from error
         except ValueError as error:
-            raise InputError(f"{origin}: {error}") from error
+            raise InputError(redact(f"{origin}: {error}")) from error
         (self.constraints if constraint else self.requirements).append(text)
         self.origins.setdefault(text, origin)
 
     def add_index(self, kind: str, url: str, origin: str) -> None:
         """`kind` is a field of `Indexes`."""
+        check_index(url, origin)
         if not re.match(r"https?://\w", url):
             raise InputError(
                 redact(f"{origin}: the build cannot reach {url}"), fix="Serve it over HTTP, or list its wheels by path."
@@ -102,7 +116,7 @@ class Gathering:
         self.hashes[pin(requirement.name, exact[1])].update(_digests(hashes))
 
     def _direct(self, requirement: Requirement, origin: str, hashes: Sequence[str]) -> Requirement:
-        """With its login moved aside, and a local wheel's path made relative."""
+        """With its login and token moved aside, and a local wheel's path made relative."""
         url, name = urlsplit(requirement.url or ""), canonicalize_name(requirement.name)
         if url.hostname == _PYTORCH_HOST and url.path.endswith(".whl") and name.startswith("torch"):
             limits, marker = limits_of(str(requirement)), f"; {requirement.marker}" if requirement.marker else ""
@@ -124,6 +138,7 @@ class Gathering:
             raise ValueError(
                 f"a build cannot fetch {name} by {url.scheme}: use https or git+https, with a token if need be"
             )
+        keep_url_secret(url.geturl())
         login, _, address = url.netloc.rpartition("@")
         if login and url.hostname:
             self.indexes = dataclasses.replace(self.indexes, logins={**self.indexes.logins, url.hostname: login})
@@ -132,7 +147,11 @@ class Gathering:
         if own and listed and own[0] not in listed:
             raise ValueError(f"the hash in {name}'s URL is not one of its --hash values")
         self.hashes[name].update(own or listed)
-        requirement.url = url._replace(netloc=address, fragment="&".join(fragment)).geturl()
+        whole = url._replace(netloc=address, fragment="&".join(fragment)).geturl()
+        requirement.url = without_token(whole, name)
+        if token := split_query(whole)[1]:
+            tokens = {**self.indexes.tokens, requirement.url.partition("#")[0]: token}
+            self.indexes = dataclasses.replace(self.indexes, tokens=tokens)
         return requirement
 
 

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from envforge.catalog import Catalog, load_catalog
 from envforge.catalog.packages import Recipe
 from envforge.errors import NoStackError
-from envforge.fields import Line, PackageName, RequirementText, SetOf, with_path_moved
+from envforge.fields import Line, PackageName, RequirementText, SetOf, with_path_moved, with_token_removed
 from envforge.indexes import Indexes
 from envforge.inputs.gathering import pin
 from envforge.model import Value
@@ -47,6 +47,10 @@ class Declared(Value):
             code=self.code and Code(folder=move(self.code.folder), name=self.code.name),
             template=self.template,
         )
+
+    def without_tokens(self) -> Declared:
+        names = ("requirements", "constraints")
+        return self.model_copy(update={n: tuple(sorted({*map(with_token_removed, getattr(self, n))})) for n in names})
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from envforge.errors import InputError
 from envforge.files import read_text
 from envforge.inputs.gathering import Gathering, expand_variables
 from envforge.text import redact
+from envforge.urls import BROKEN_LOGIN, has_broken_login
 
 MAX_LINES = 10_000
 MAX_DEPTH = 50
@@ -54,6 +55,8 @@ class RequirementFiles:
             self._lines += 1
             if self._lines > MAX_LINES:
                 raise InputError(f"{origin}: more than the limit of {MAX_LINES} requirement lines")
+            if has_broken_login(line.line):
+                raise InputError(f"{origin}: {BROKEN_LOGIN}")
             if re.search(r"://[^/\s$]*:[^/\s$]+@", line.line):
                 self.found.warnings.append(f"{origin}: holds a password, which --project would copy into the image")
             text, options = _parse(expand_variables(line.line, origin), origin)
@@ -72,7 +75,7 @@ class RequirementFiles:
                 self.found.warnings.append(
                     f"{origin}: {pip.OPT_BY_OPTIONS_DEST[name]} is ignored: give it its own line"
                 )
-        folder = _FOLDER.fullmatch(text)
+        folder = None if re.search("https?://", text) else _FOLDER.fullmatch(text)
         # As in pip, a bare name is a package even where a folder bears it.
         if folder and (options.editables or re.match(r"\.|.*/", text)):
             path = self.project / unquote(folder["path"])

@@ -35,6 +35,7 @@ def lock(
     """Everything in `previous` stays as it is, except what the request forces and the packages in `upgrade`."""
     inputs = request if isinstance(request, Inputs) else read_inputs(request, indexes)
     released = {canonicalize_name(name) for name in upgrade}
+    previous = previous and previous.without_tokens()
     if previous and previous.is_for(inputs) and not released:
         return previous
     # The solvers take longer to import than reading a fresh lock does.

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
+from packaging.requirements import Requirement
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
 from envforge.catalog.packages import Edit
@@ -21,6 +22,7 @@ from envforge.inputs import Declared, Inputs
 from envforge.model import Value, first_problem
 from envforge.request import Request
 from envforge.resolve.stack import Resolution, Word
+from envforge.urls import split_query, without_token, written_token
 
 LOCK_FILE = "envforge.lock"
 SCHEMA = 1
@@ -62,6 +64,10 @@ class PythonPackage(Value):
     layer: int = Field(default=0, ge=0)
     """Among the user's wheels: those added to a lock later come later, so that the earlier ones are not sent again."""
 
+    @property
+    def needs_token(self) -> bool:
+        return bool(split_query(self.url or "")[1])
+
     @model_validator(mode="after")
     def _is_pinned(self) -> PythonPackage:
         if not self.sha256 and not (self.build and re.fullmatch(r"git\+\S+@[0-9a-f]{40,64}(#\S*)?", self.url or "")):
@@ -88,9 +94,27 @@ class Lock(Resolution):
     def resolution(self) -> Resolution:
         return Resolution(**{name: getattr(self, name) for name in Resolution.model_fields})
 
+    @property
+    def written_tokens(self) -> dict[str, str]:
+        """As `Indexes.tokens`. Only a lock of an earlier release has any."""
+        texts = (
+            *self.declared.requirements,
+            *self.declared.constraints,
+            *(f"{p.name} @ {p.url}" for p in self.pypi if p.url),
+        )
+        urls = [(own.name, own.url) for own in map(Requirement, texts) if own.url]
+        return {
+            without_token(url, name).partition("#")[0]: token for name, url in urls if (token := written_token(url))
+        }
+
+    def without_tokens(self) -> Lock:
+        pypi = tuple(p.model_copy(update={"url": p.url and without_token(p.url, p.name)}) for p in self.pypi)
+        parts = {"request": self.request.without_tokens(), "declared": self.declared.without_tokens()}
+        return self.model_copy(update=parts | {"pypi": pypi})
+
     def is_for(self, inputs: Inputs) -> bool:
         allowed = ((package.sha256, inputs.allowed_hashes(package.name, package.version)) for package in self.pypi)
-        same = (self.request, self.declared) == (inputs.request, inputs.declared)
+        same = (self.request.without_tokens(), self.declared.without_tokens()) == (inputs.request, inputs.declared)
         return same and all({*locked} <= hashes for locked, hashes in allowed if hashes)
 
     def dumps(self) -> str:

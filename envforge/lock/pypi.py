@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
@@ -15,6 +16,7 @@ from envforge.fields import url_file_name
 from envforge.lock.model import Build, PythonPackage
 from envforge.lock.solver import Problem, Solution, Solver, name_of, public, versions_of
 from envforge.resolve import Resolution, Stack
+from envforge.urls import without_token
 from envforge.versions import satisfies
 
 # DeepSpeed asks for nvidia-ml-py only once it is being built for CUDA; the rest build and install packages.
@@ -106,18 +108,22 @@ class PythonLocker:
             folder = f"#subdirectory={git['subdirectory']}" if git.get("subdirectory") else ""
             return f"git+{_without_login(git['url'])}@{git['commit-id']}{folder}"
         if archive := package.get("archive"):
-            asked = self._asked_url(package["name"])
             folder = f"#subdirectory={archive['subdirectory']}" if archive.get("subdirectory") else ""
-            return (asked if asked.startswith("file:") else _without_login(archive["url"])).partition("#")[0] + folder
+            return self._as_asked(package["name"], archive.get("url", "")).partition("#")[0] + folder
         return None
 
-    def _asked_url(self, name: str) -> str:
+    def _as_asked(self, name: str, found: str) -> str:
+        """uv tidies a URL, and the build finds a token by the user's own spelling."""
         urls = (
             Requirement(text).url
             for text in (*self.inputs.requirements, *self.inputs.constraints)
             if name_of(text) == name
         )
-        return next(filter(None, urls), "")
+        asked = [url for url in urls if url]
+        if asked and asked[0].startswith("file:"):
+            return asked[0]
+        same = (url for url in asked if "${" in url and _place(url) == _place(found))
+        return next(same, without_token(_without_login(found), name))
 
     def _files(self, package: dict[str, Any], url: str | None) -> tuple[tuple[str, ...], bool]:
         """The hashes of the files that may be installed, and whether they are wheels."""
@@ -156,6 +162,10 @@ class PythonLocker:
             edits=tuple(edit for edit in recipe.edits if satisfies(self.stack.torch, edit.torch or "")),
             gb_per_job=recipe.gb_per_job,
         )
+
+
+def _place(url: str) -> tuple[str | None, str]:
+    return urlsplit(url).hostname, unquote(urlsplit(url).path)
 
 
 def _without_login(url: str) -> str:

@@ -23,6 +23,7 @@ from envforge.errors import EnvforgeError, ExternalError, NoStackError
 from envforge.inputs import Inputs
 from envforge.resolve.limits import ABI, latest_patch
 from envforge.text import redact
+from envforge.urls import split_query
 
 ROOT = "the-image"
 Solution = dict[str, dict[str, Any]]
@@ -108,11 +109,14 @@ class Solver:
         ]
 
     def _reachable(self, text: str) -> str:
-        """With the login, or the whole path, that the lock leaves out."""
+        """With the login, the token or the whole path that the lock leaves out."""
         requirement = Requirement(text)
         if requirement.url:
             # Given a hash, uv would repeat it and not work it out.
             requirement.url = re.sub(r"sha256=\w+&?", "", requirement.url).rstrip("#&")
+            if token := self.inputs.indexes.tokens.get(requirement.url.partition("#")[0]):
+                before, _, after = split_query(requirement.url)
+                requirement.url = before + token + after
         url = urlsplit(requirement.url or "")
         if url.scheme == "file":
             requirement.url = Path(unquote(url.path)).resolve().as_uri()
@@ -133,7 +137,7 @@ class Solver:
             return ExternalError(
                 f"an index refused the login:\n{output}",
                 fix="Give it one: https://USER:${TOKEN}@HOST/ in a requirements file, the same in "
-                "ENVFORGE_EXTRA_INDEX_URL, or an entry in ~/.netrc.",
+                "ENVFORGE_EXTRA_INDEX_URL, or an entry in ~/.netrc. A signed URL may have expired.",
             )
         if "No solution found" in output:
             named = set(re.findall(r"[\w.-]+", output))

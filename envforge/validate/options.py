@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envforge.probe.protocol.masking import keep_variable
 from envforge.probe.protocol.plan import Plan
 
 
@@ -27,6 +28,11 @@ class CheckOptions:
     environment: Mapping[str, str] = field(default_factory=dict)
     expect_gpus: int | None = None
     """How many cards must be usable on each machine. By default, all that it shows or that the job asked for."""
+
+    def __post_init__(self) -> None:
+        # Any check may print its variables, and a report is made to be passed on.
+        for name, value in self.environment.items():
+            keep_variable(name, value)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 import pytest
-from project_support import PrivateIndex, WithLogin
+from project_support import PrivateIndex, WithLogin, WithToken
 from support import serving
 
 
@@ -21,3 +21,14 @@ def private(tmp_path_factory):
     folder = tmp_path_factory.mktemp("private")
     with serving(folder, WithLogin) as url:
         yield PrivateIndex(folder, url)
+
+
+@pytest.fixture
+def signed(tmp_path_factory):
+    """Serves its `folder` at its `url` to whoever sends its `query`."""
+
+    class Signed(WithToken):
+        folder = tmp_path_factory.mktemp("signed")
+
+    with serving(Signed.folder, Signed) as Signed.url:
+        yield Signed

@@ -40,6 +40,29 @@ class WithLogin(http.server.SimpleHTTPRequestHandler):
         pass
 
 
+class WithToken(http.server.SimpleHTTPRequestHandler):
+    """As S3 does, it wants the query that was signed, and for GET alone."""
+
+    query = ""
+
+    def send_head(self):
+        if self.command == "GET" and self.path.partition("?")[2] == self.query:
+            return super().send_head()
+        self.send_error(403)
+        return None
+
+    def log_message(self, *_):
+        pass
+
+
+def make_sdist(folder, name):
+    path = folder / f"{name}-1.0.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(f"{name}-1.0/pyproject.toml", f'[project]\nname = "{name}"\nversion = "1.0"\n')
+        archive.writestr(f"{name}-1.0/{name}.py", "")
+    return path
+
+
 @dataclass
 class PrivateIndex:
     folder: Path

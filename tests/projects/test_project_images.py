@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from project_support import PASSWORD, make_wheel
+from project_support import PASSWORD, make_sdist, make_wheel
 from support import ENVFORGE, REPO, checks_of, docker_cli, run_envforge
 
 pytestmark = pytest.mark.e2e
@@ -102,6 +102,27 @@ def test_everything_that_a_project_can_add(build, write, private, tmp_path, monk
     second = build("--locked", "--no-validate", "-r", "requirements.txt")["image"]
     assert inside(second, "app") == "second 7"
     assert layers_of(second)[:-2] == layers_of(image)[:-2]
+
+
+def test_packages_behind_signed_urls_are_installed_and_the_token_is_nowhere(
+    build, write, signed, monkeypatch, tmp_path_factory
+):
+    state = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("XDG_STATE_HOME", str(state))
+    files = [make_wheel(signed.folder, "own_wheel", "1.0+cu1"), make_sdist(signed.folder, "own_source")]
+    for step in ("lock", "build"):
+        # The first one has expired by the time of the build.
+        signed.query = f"sv=2024-11-04&sig={PASSWORD}%2B{step}%3D"
+        lines = (f"{path.name.partition('-')[0]} @ {signed.url}/{path.name}?{signed.query}" for path in files)
+        write({"requirements.txt": "\n".join(lines)})
+        if step == "lock":
+            run_envforge("lock", "--gpu=a100", "--project=.")
+    image = build("--locked", "--project=.", "--no-validate")["image"]
+    assert inside(image, "python -c 'import own_source, own_wheel; print(own_wheel.VERSION)'") == "1.0+cu1"
+    places = "/workspace /root /etc /tmp /run /opt/envforge/share/envforge /opt/envforge/lib/*/site-packages/own*"
+    assert not inside(image, f"grep -rlF -D skip {PASSWORD} {places} || test $? = 1", "--user=0")
+    (log,) = (path.read_text() for path in state.glob("envforge/log/build-*.log"))
+    assert PASSWORD not in log + docker_cli("history", "--no-trunc", image) + docker_cli("inspect", image)
 
 
 @pytest.mark.long

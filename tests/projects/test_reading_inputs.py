@@ -85,7 +85,7 @@ def test_includes_constraints_and_hashes(write):
         ("a @ file:///croot/a_1700/work", "r.txt:2: a: /croot/a_1700/work is not a wheel"),
         ("deepspeed @ git+https://example.com/d.git", "r.txt:2: deepspeed cannot come from a URL"),
         ("-i https://${NOT_SET}@example.com", "r.txt:2: the variable NOT_SET is not set"),
-        ("a @ https://example.com/a.zip?key=${HOME}", "r.txt:2: the lock would keep the secret"),
+        ("a @ https://example.com/a.zip?version=${HOME}", "r.txt:2: the lock would keep the secret"),
         ("a @ https://example.com/${HOME}/a.zip", "r.txt:2: the lock would keep the secret"),
         ("torch; python_version ~= '3'", "r.txt:2: .* cannot be evaluated"),
         ("a @ https://example.com/a.zip#sha256=00 --hash=sha256:11", "r.txt:2: the hash in a's URL"),

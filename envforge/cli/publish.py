@@ -7,7 +7,7 @@ import click
 
 from envforge.cli import output
 from envforge.cli.engine import engine_option
-from envforge.cli.options import gpu_names, gpu_option, json_option, option
+from envforge.cli.options import Unsplit, gpu_names, gpu_option, json_option, option
 from envforge.cli.progress import TerminalProgress
 from envforge.cli.registry import access_options, signer_options
 from envforge.cli.reporting import present, report_option
@@ -17,6 +17,13 @@ from envforge.registry import Access, Signer, publish
 @click.command("publish")
 @click.argument("image")
 @option("--to", required=True, metavar="REPO", help="A repository, such as registry.example.com/team/train.")
+@option(
+    "--allow-secret",
+    multiple=True,
+    type=Unsplit(),
+    metavar="PATH",
+    help="Publish this file of the project although it looks like a secret. It may hold *. Repeats.",
+)
 @gpu_option
 @engine_option
 @signer_options
@@ -26,6 +33,7 @@ from envforge.registry import Access, Signer, publish
 def command(
     image: str,
     to: str,
+    allow_secret: Sequence[str],
     gpu: Sequence[str],
     engine: str | None,
     signer: Signer | None,
@@ -36,7 +44,14 @@ def command(
     """Push a validated image, with its report, lock and SBOM."""
     with TerminalProgress() as progress:
         published = publish(
-            image, to, gpus=gpu_names(gpu), signer=signer, access=access, engine=engine, progress=progress
+            image,
+            to,
+            gpus=gpu_names(gpu),
+            signer=signer,
+            access=access,
+            engine=engine,
+            progress=progress,
+            allow_secrets=allow_secret,
         )
     present(published.report, report_files)
     if pushed := published.image:

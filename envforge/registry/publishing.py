@@ -12,6 +12,7 @@ from envforge.lock import LOCK_FILE, Lock
 from envforge.progress import Progress
 from envforge.registry.evidence import Evidence, Need
 from envforge.registry.images import PublishedImage, find_image, stack_tag, upload_tag
+from envforge.registry.leaks import refuse_secrets
 from envforge.registry.pulling import choose
 from envforge.registry.reference import Access, Reference, parse_reference, parse_repository
 from envforge.registry.referrers import Attachment, attach
@@ -41,6 +42,7 @@ def publish(
     access: Access | None = None,
     engine: str | None = None,
     progress: Progress | None = None,
+    allow_secrets: Sequence[str] = (),
 ) -> Published:
     """Every step can be repeated, so running it again finishes an interrupted one."""
     target, progress = parse_repository(to), progress or Progress()
@@ -54,6 +56,7 @@ def publish(
         )
     repository = Repository(target, access or Access())
     image_id, lock = details["Id"], read_lock(docker, details, image)
+    refuse_secrets(docker, details, lock, allow_secrets, progress)
     report = _full_report(docker, image_id, capabilities or (lock.stack.archs if lock else ()), progress)
     if report.level == "failed":
         return Published(report, None)

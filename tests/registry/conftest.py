@@ -49,10 +49,11 @@ def small_image(base_image, saved_lock):
     shell = subprocess.run(command, capture_output=True, check=True).stdout
     mark = f"envforge.test={uuid.uuid4().hex}"
 
-    def make(*, min_driver="525.60.13", foreign=False, passed=True):
+    def make(*, min_driver="525.60.13", foreign=False, passed=True, more=None):
         rootfs = io.BytesIO(shell)
         files = {LOCK_PATH: saved_lock.dumps(), "/opt/site-packages/added_later-1.0+local.dist-info/METADATA": ""}
         files[f"/opt/site-packages/deepspeed-{saved_lock.stack.deepspeed}.dist-info/METADATA"] = ""
+        files |= more or {}
         with tarfile.open(fileobj=rootfs, mode="a") as archive:
             for path, text in files.items():
                 member = tarfile.TarInfo(path.lstrip("/"))

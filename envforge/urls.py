@@ -99,7 +99,7 @@ def _masked(match: re.Match[str]) -> str:
     address, mark, query = url.partition("?")
     scheme, _, rest = address.partition("://")
     host, *path = re.sub(r"/t/[^/]+/", f"/t/{MASK}/", rest).split("/")
-    private = _private_parts.get(re.sub(r".*@|:\d+$|[\[\]]", "", host).lower(), ())
+    private = _private_parts.get(re.sub(r":\d+$|[\[\]]", "", host.rpartition("@")[2]).lower(), ())
     shown = "/".join([host, *(MASK if unquote(part) in private else part for part in path)])
     return f"{scheme}://{shown}{mark}{query}{punctuation}"
 

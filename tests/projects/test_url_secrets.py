@@ -159,3 +159,11 @@ def test_a_variables_password_may_hold_a_slash(write, monkeypatch):
     assert inputs.requirements == ["a @ https://example.com/a.zip"]
     assert inputs.indexes.netrc(["https://example.com/a.zip"]).split()[-1] == password
     assert password not in redact(f"refused {password}")
+
+
+def test_the_token_of_a_url_that_another_package_names_is_not_locked(envforge, lock_file, signed):
+    signed.query = f"token={TOKEN}"
+    inner = f"{signed.url}/{make_wheel(signed.folder, 'own').name}"
+    outer = make_wheel(signed.folder, "outer", requires=[f"own @ {inner}?{signed.query}"])
+    envforge("lock", "--gpu=a100", f"--with={signed.url}/{outer.name}?{signed.query}")
+    assert own(Lock.read(lock_file)).url == f"{inner}?${{URL_TOKEN_OWN}}" and TOKEN not in lock_file.read_text()

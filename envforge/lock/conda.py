@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from collections.abc import Collection, Sequence
 from unittest.mock import patch
 
@@ -84,6 +85,9 @@ def _records(
         raise NoStackError(redact(f"{indexes.channel} has no {wanted} this stack:\n{error}")) from error
     except InvalidMatchSpecError as error:
         raise InputError(f"--conda: {error}") from error
+    finally:
+        # The thread that gave rattler's answer cannot be joined, and crashes Python if that exits before it is done.
+        time.sleep(0.1)
     return sorted(records, key=lambda record: record.name.normalized)
 
 

@@ -40,7 +40,7 @@ def error(problem: EnvforgeError) -> None:
     if problem.fix:
         note(problem.fix)
     if mode.json:
-        print_json({"error": problem.as_json()})
+        print_json({"error": problem.as_json() | {"message": redact(str(problem))}})
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]]) -> None:

@@ -72,6 +72,7 @@ class Validation:
             timeout=options.timeout,
             min_busbw=options.min_busbw,
             commands=list(options.commands),
+            variables=list(options.environment),
             zero_config=self.config.zero if self.config else None,
             expected_gpus=options.expect_gpus or 0,
             variants=load_variants(),

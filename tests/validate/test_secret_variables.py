@@ -1,11 +1,16 @@
 import base64
+import dataclasses
+import os
+import subprocess
 import sys
 
 import pytest
 
 from envforge.probe.protocol import masking
+from envforge.probe.protocol.delivery import SCRIPT, delivery
 from envforge.validate import CheckOptions
 from envforge.validate.session import explained
+from envforge.validate.validation import Validation
 
 RANDOM = "Zq7xW3kPv9Lm2RtB5nYc8HdF"
 
@@ -79,3 +84,15 @@ def test_a_secret_is_hidden_when_it_is_cut_wrapped_or_encoded():
 def test_a_setting_stays_readable(assignment):
     name, _, value = assignment.partition("=")
     assert reported(assignment, **{name: value}) == assignment
+
+
+def test_the_probes_own_output_holds_no_secret_since_a_cluster_keeps_it_as_a_log():
+    given = {"ANYTHING": RANDOM, "NCCL_DEBUG": "INFO"}
+    plan = Validation(CheckOptions(only=("user",), commands=("env; false",), environment=given)).plan
+    output = subprocess.check_output(
+        ["/bin/sh", "-c", SCRIPT, "sh", sys.executable],
+        input=delivery({"plan": dataclasses.asdict(plan)}) + "\n",
+        env={"PATH": os.environ["PATH"], "FROM_A_CLUSTER_SECRET": "onlyletters", **given},
+        text=True,
+    )
+    assert "NCCL_DEBUG=INFO" in output and RANDOM not in output and "onlyletters" not in output

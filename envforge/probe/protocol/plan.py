@@ -49,6 +49,8 @@ class Plan:
     timeout: float = 900
     min_busbw: float = 0
     commands: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    """The names given to --env."""
     zero_config: dict[str, Any] | None = None
     gpu_refusal: str = ""
     """Why the engine gave the container no GPU, where the host has one."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import signal
 import sys
 from pathlib import Path
 
 from ..protocol.events import Event, emit
+from ..protocol.masking import is_secret_name, keep_variable
 from ..protocol.plan import Plan
 from . import node
 from .supervisor import run_checks
@@ -19,6 +21,10 @@ def main() -> None:
     scratch = Path(__file__).parents[2]
     job = json.loads((scratch / "job.json").read_bytes())
     plan = Plan.from_json(job["plan"])
+    # Whoever reads a job's log may not know these values, and a Kubernetes Secret's are known only here.
+    for name, value in os.environ.items():
+        if name in plan.variables or is_secret_name(name):
+            keep_variable(name, value)
     if not plan.nodes:
         run_checks(plan, scratch, emit)
         emit(Event(facts=plan.facts))

@@ -12,6 +12,7 @@ from ..check import Check, OnRanks
 from ..checks import selected
 from ..protocol import pairing
 from ..protocol.events import Event, Result
+from ..protocol.masking import mask
 from ..protocol.plan import Plan
 from .isolation import run_apart
 from .ranks import Group
@@ -32,6 +33,7 @@ def run_checks(plan: Plan, scratch: Path, tell: Callable[[Event], None], team: T
         started, known = time.monotonic(), plan.facts.hardware()
         result = results[check] = skip or _run(check, plan, scratch, team)
         result.usual_cause, result.seconds = result.usual_cause or check.cause, round(time.monotonic() - started, 2)
+        result.detail, result.log = mask(result.detail), result.log and mask(result.log)
         hardware = plan.facts.hardware()
         tell(Event(result=result, hardware=hardware if hardware != known else None))
         if check.then_import and result.status == "pass":

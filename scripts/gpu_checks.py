@@ -106,7 +106,9 @@ def faults(bench: Workbench, ops: Sequence[str], say: Say) -> int:
         bench.plant(fault.get("module"), fault.get("change"))
         report = check(bench, [fault["only"]], say, variables, timeout)
         failures = {result.id: result.cause for result in report.checks if result.status == "fail"}
-        if failures != {fault["only"]: fault["cause"]}:
+        # A mistake in planting it would be a traceback, and not the check's own verdict.
+        crashed = "change" in fault and any("Traceback" in (result.log or "") for result in report.checks)
+        if crashed or failures != {fault["only"]: fault["cause"]}:
             missed.append(name)
     say(f"\nCaught {len(table) - len(missed)} of {len(table)} faults. Missed: {', '.join(missed) or 'none'}.")
     return int(bool(missed))

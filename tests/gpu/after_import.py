@@ -1,5 +1,6 @@
 """Changes a library in every process that imports it, without touching its files."""
 
+import functools
 import importlib.util
 import sys
 
@@ -34,6 +35,7 @@ def after_import(name):
     return register
 
 
+@functools.cache
 def plant(name, code):
-    """Runs the code as if it were the end of that module."""
+    """Runs the code as if it were the end of that module. Once, although a venv reads its .pth files twice."""
     after_import(name)(lambda module: exec(code, vars(module)))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
+import json
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ import hjson
 import yaml
 
 from envforge.errors import InputError
-from envforge.files import read_text
+from envforge.files import check_limits, parsing, read_text
 from envforge.probe.protocol.facts import Facts
+from envforge.validate.config_keys import judge_keys, meant
 from envforge.validate.report import CheckResult
 from envforge.validate.session import explained
 from envforge.versions import parts, sm
@@ -22,7 +24,8 @@ from envforge.versions import parts, sm
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SECTIONS = ("zero_optimization", "optimizer", "fp16", "bf16", "bfloat16")
 _READ_KEYS = (*_BATCH_KEYS, *_SECTIONS)
-_MISSPELT = 0.88
+# Both parsers are slow, and a real config has a few KB.
+MAX_CONFIG_BYTES = 128 * 1024
 # By optimizer type: its op on the GPU, and its op under offload.
 _OPTIMIZER_OPS = {
     "adam": ("fused_adam", "cpu_adam"),
@@ -37,6 +40,8 @@ _OPTIMIZER_OPS = {
 class DeepSpeedConfig:
     settings: dict[str, Any]
     """Without the "auto" values, which a framework fills in later."""
+    written: dict[str, dict[str, Any]]
+    """Each file as it stands, by the tool that reads it."""
     world_size: int | None = None
 
     @property
@@ -55,11 +60,12 @@ class DeepSpeedConfig:
 
 def read_deepspeed_config(path: Path, world_size: int | None = None) -> DeepSpeedConfig:
     document = _parse(path)
+    written = {"DeepSpeed": document}
     if "deepspeed_config" in document or "distributed_type" in document:
         processes = document.get("num_processes")
         world_size = world_size or (processes if isinstance(processes, int) and processes > 0 else None)
-        document = _from_accelerate(document, path)
-    if not any(difflib.get_close_matches(str(key), _READ_KEYS, cutoff=_MISSPELT) for key in document):
+        document, written = _from_accelerate(document, path)
+    if not any(meant(key, _READ_KEYS) for key in document):
         raise InputError(f"{path}: not a DeepSpeed config: it has none of {', '.join(_READ_KEYS)}")
     settings = _without_auto(document)
     if isinstance(settings.get("zero_optimization"), bool):
@@ -67,27 +73,41 @@ def read_deepspeed_config(path: Path, world_size: int | None = None) -> DeepSpee
     for section in _SECTIONS:
         if not isinstance(settings.get(section, {}), dict):
             raise InputError(f"{path}: {section} must be an object, not {settings[section]!r}")
-    return DeepSpeedConfig(settings, world_size)
+    return DeepSpeedConfig(settings, written, world_size)
 
 
 def judge(
     config: DeepSpeedConfig, facts: Facts, targets: Sequence[str], checks: Sequence[CheckResult]
 ) -> list[CheckResult]:
-    return [_keys(config), _batch(config), _precision(config, targets), _ops(config, facts, checks)]
+    keys = judge_keys(config.written, facts.versions.get("deepspeed", ""))
+    return [keys, _batch(config), _precision(config, targets), _ops(config, facts, checks)]
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    text = read_text(path, limit=MAX_CONFIG_BYTES)
     try:
-        # DeepSpeed reads its config as Hjson, so comments and trailing commas are no mistake.
-        document = yaml.safe_load(text) if path.suffix.lower() in (".yaml", ".yml") else _hjson(text, path)
-    except hjson.HjsonDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
-    except (yaml.YAMLError, IndexError, RecursionError) as error:
+        with parsing(str(path)):
+            # DeepSpeed reads its config as Hjson, so comments and trailing commas are no mistake.
+            document = _yaml(text, path) if path.suffix.lower() in (".yaml", ".yml") else _hjson(text, path)
+            check_limits(document, str(path))
+            # It is sent on as JSON in UTF-8, which has no dates, no keys but text, and no half characters.
+            document = json.loads(json.dumps(document, default=str, ensure_ascii=False).encode())
+    except (yaml.YAMLError, LookupError, AttributeError, TypeError) as error:
         raise InputError(f"{path}: cannot be parsed: {' '.join(str(error).split())}") from error
     if not isinstance(document, dict) or not document:
         raise InputError(f"{path}: holds no DeepSpeed or Accelerate settings")
     return document
+
+
+def _yaml(text: str, path: Path) -> Any:
+    def parts(node: yaml.Node | None) -> Iterable[Any]:
+        if isinstance(node, yaml.MappingNode):
+            return (part for pair in node.value for part in pair)
+        return node.value if isinstance(node, yaml.SequenceNode) else ()
+
+    # Before anything is built: a few lines of aliases can stand for billions of values.
+    check_limits(yaml.compose(text, yaml.SafeLoader), f"{path}, with its aliases written out", parts)
+    return yaml.safe_load(text)
 
 
 def _hjson(text: str, path: Path) -> Any:
@@ -96,21 +116,28 @@ def _hjson(text: str, path: Path) -> Any:
             raise InputError(f"{path}: {repeated[0]} is given twice, which DeepSpeed refuses")
         return dict(pairs)
 
-    return hjson.loads(text, object_pairs_hook=once_each)
+    try:
+        return hjson.loads(text, object_pairs_hook=once_each)
+    except hjson.HjsonDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
 
 
-def _from_accelerate(document: dict[str, Any], path: Path) -> dict[str, Any]:
+def _from_accelerate(document: dict[str, Any], path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The DeepSpeed config that Accelerate makes, and the files that it makes it from."""
     plugin = document.get("deepspeed_config")
     if not plugin or not isinstance(plugin, dict):
         raise InputError(f"{path}: this Accelerate config has no deepspeed_config")
     precisions = {name: {"enabled": document.get("mixed_precision") == name} for name in ("fp16", "bf16")}
     if named := plugin.get("deepspeed_config_file"):
         # Accelerate reads it from the folder that the job starts in.
-        own = _parse(Path(str(named)) if Path(str(named)).exists() else path.parent / str(named))
+        if not isinstance(named, str) or not named.isprintable():
+            raise InputError(f"{path}: deepspeed_config_file must be a path, not {named!r}")
+        own = _parse(Path(named) if os.path.exists(named) else path.parent / named)  # noqa: PTH110 (this never raises)
         decided = {
             name for name in precisions if isinstance(own.get(name), dict) and own[name].get("enabled") != "auto"
         }
-        return own | {name: section for name, section in precisions.items() if name not in decided}
+        undecided = {name: section for name, section in precisions.items() if name not in decided}
+        return own | undecided, {"Accelerate": document, "DeepSpeed": own}
     offloads = {
         f"offload_{what}": {"device": plugin.get(f"offload_{what}_device") or "none"} for what in ("optimizer", "param")
     }
@@ -118,7 +145,7 @@ def _from_accelerate(document: dict[str, Any], path: Path) -> dict[str, Any]:
         "gradient_accumulation_steps": plugin.get("gradient_accumulation_steps", "auto"),
         "zero_optimization": {"stage": plugin.get("zero_stage", 2), **offloads},
         **precisions,
-    }
+    }, {"Accelerate": document}
 
 
 def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
@@ -127,14 +154,6 @@ def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
         for key, value in section.items()
         if value not in ("auto", None)
     }
-
-
-def _keys(config: DeepSpeedConfig) -> CheckResult:
-    for key in config.settings:
-        if key not in _READ_KEYS and (near := difflib.get_close_matches(str(key), _READ_KEYS, 1, _MISSPELT)):
-            detail = f"DeepSpeed would ignore {key}: it reads {near[0]}"
-            return explained("config.keys", "fail", detail, cause="deepspeed-config-invalid")
-    return explained("config.keys", "pass", "no key for batches, precision, the optimizer or ZeRO is misspelt")
 
 
 def _batch(config: DeepSpeedConfig) -> CheckResult:

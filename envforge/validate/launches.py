@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Collection
 from pathlib import Path
 
 import platformdirs
@@ -12,7 +13,8 @@ from envforge.engine import Container
 from envforge.errors import InputError
 from envforge.files import write_atomically
 from envforge.model import Value
-from envforge.validate.report import Level, Report
+from envforge.validate.blame import flags_to_blame, image_checks
+from envforge.validate.report import Level, Report, level_of
 
 
 class Launch(Value):
@@ -26,13 +28,15 @@ class Launch(Value):
     """The names given to --env. Their values can be tokens, and are not kept."""
 
 
-def remember_launch(engine: str, report: Report, container: Container) -> None:
+def remember_launch(engine: str, report: Report, container: Container, flags: Collection[str] = ()) -> None:
+    """`flags` are those of `flags_given`. A failure that they may have caused leaves the earlier record as it is."""
+    level = level_of(image_checks(report))
     # A pass of some checks may not have looked at the settings at all.
     looked = any(check.id == "launch.shm" for check in report.checks)
-    if not report.subject.id or not (looked or report.level == "failed"):
+    if not report.subject.id or (flags_to_blame(report, flags) if level == "failed" else not looked):
         return
     launch = Launch(
-        level=report.level,
+        level=level,
         created=report.created,
         whole=not (report.quick or report.partial),
         gpus=bool(report.hardware.gpus),

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from envforge._version import __version__
 from envforge.errors import InputError
 from envforge.files import write_atomically
+from envforge.validate.blame import flags_given, flags_to_blame
 from envforge.validate.options import CheckOptions, LaunchOptions
 from envforge.validate.report import Report
 
@@ -25,9 +26,11 @@ def alterations(options: CheckOptions, launch: LaunchOptions | None = None) -> l
 
 
 def remember(report: Report, options: CheckOptions, launch: LaunchOptions | None = None) -> None:
-    """Any failure forgets the pass. A home that cannot be written costs only a second validation."""
+    """A failure of the image forgets the pass. A home that cannot be written costs only a second validation."""
     # A report quotes the user's own commands, which can hold a token that `publish` must not upload unasked.
     altered = alterations(options, launch) or options.commands
+    if flags_to_blame(report, flags_given(options, launch)):
+        return
     with contextlib.suppress(InputError, OSError):
         if report.level == "failed":
             _path(report.subject.id or "").unlink(missing_ok=True)

@@ -10,7 +10,7 @@ import uuid
 
 import pytest
 from engine_support import processes_with
-from support import checks_of
+from support import checks_of, failures_of
 
 SHM_MB = "import shutil; print(shutil.disk_usage('/dev/shm').total >> 20)"
 WAIT = """
@@ -119,6 +119,15 @@ def test_validation_runs_inside_and_names_what_is_missing(anyone):
     assert report["subject"]["id"].startswith("sha256:")
     assert ("Apptainer" in report["summary"]) == (anyone.engine == "apptainer")
     assert "failed its last validation" in anyone.run("--", "id").stderr
+
+
+def test_a_typo_in_the_users_config_is_not_held_against_the_image(users, tmp_path):
+    user = users("docker")
+    (config := tmp_path / "ds.json").write_text('{"zero_optimization": {"overlap_com": true}}')
+    only = ["--only=launch.shm", "--only=config.keys"]
+    report = user.envforge("validate", user.image, *only, "--deepspeed-config", config, "--json", code=1).json
+    assert failures_of(report) == {"config.keys": "deepspeed-config-invalid"}
+    assert "passed some of the checks" in user.run("--", "id").stderr
 
 
 def test_an_interrupted_validation_leaves_nothing(anyone):

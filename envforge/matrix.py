@@ -25,19 +25,24 @@ RELEASE_MATRIX = Path(__file__).with_name("matrix.toml")
 
 def read_matrix(path: Path = RELEASE_MATRIX) -> dict[str, Request]:
     text = read_text(path)
+
+    def where(*location: str | int) -> str:
+        return f"{path}:{line_of(location, text)}"
+
     requests = {}
     for name, table in parse_toml(text, str(path)).items():
-        where = f"{path}:{line_of([name], text)}"
         # A name becomes a folder, and part of a CI job's name.
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,62}", name):
-            raise InputError(f"{where}: {name!r} is not a name of lower-case letters, digits, - and _")
+            raise InputError(f"{where(name)}: {name!r} is not a name of lower-case letters, digits, - and _")
         if not isinstance(table, dict) or not table.get("gpu"):
-            raise InputError(f"{where}: {name} is not a table with a gpu", fix='An entry is [a100], then gpu = "a100".')
+            raise InputError(
+                f"{where(name)}: {name} is not a table with a gpu", fix='An entry is [a100], then gpu = "a100".'
+            )
         try:
             requests[name] = Request.model_validate(table).moved(partial(from_here, folder=path.parent))
         except ValidationError as error:
             location, cause = first_problem(error)
-            raise InputError(f"{path}:{line_of([name, *location], text)}: {name}.{location[0]}: {cause}") from error
+            raise InputError(f"{where(name, *location)}: {name}.{location[0]}: {cause}") from error
     if not requests:
         raise InputError(f"{path}: has no entries")
     return requests

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from envforge.errors import EnvforgeError
 from envforge.text import printable, redact
 
 _WIDTH_WHEN_PIPED = 160
+_KEPT_OF_EACH_END = 1000
 
 
 @dataclass
@@ -28,15 +30,16 @@ def print_json(document: object) -> None:
 
 def say(text: str, colour: str | None = None) -> None:
     """Part of the result for people; with --json it moves aside to stderr."""
-    click.secho(printable(text), fg=colour, err=mode.json)
+    click.secho(_showable(text), fg=colour, err=mode.json)
 
 
 def note(text: str, colour: str | None = None) -> None:
-    click.secho(printable(text), fg=colour, err=True)
+    click.secho(_showable(text), fg=colour, err=True)
 
 
 def error(problem: EnvforgeError) -> None:
-    note(redact(f"error: {problem}"), "red")
+    lines = redact(f"error: {problem}").split("\n")
+    note("\n".join(map(_shortened, lines)), "red")
     if problem.fix:
         note(problem.fix)
     if mode.json:
@@ -53,10 +56,22 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]
     grid = Table(*columns, box=None, pad_edge=False, show_header=any(headers))
     for row in rows:
         cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
-        grid.add_row(*(Text(printable(text), style) for text, style in cells))
+        grid.add_row(*(Text(_showable(text), style) for text, style in cells))
     console = Console(stderr=mode.json)
     if not console.is_terminal:
         console.width = _WIDTH_WHEN_PIPED
     with console.capture() as captured:
         console.print(grid)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=mode.json)
+
+
+def _showable(text: str) -> str:
+    """A terminal that is not UTF-8 lacks most characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(text).encode(encoding, errors="replace").decode(encoding)
+
+
+def _shortened(line: str) -> str:
+    """An error can quote megabytes of the user's input."""
+    kept = _KEPT_OF_EACH_END
+    return line if len(line) <= 3 * kept else f"{line[:kept]} [...] {line[-kept:]}"

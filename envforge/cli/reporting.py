@@ -15,6 +15,7 @@ from envforge.cli.options import EXISTING_FILE, FILE, Command, Unsplit, gpu_name
 from envforge.cli.progress import TerminalProgress
 from envforge.errors import InputError
 from envforge.files import write_atomically
+from envforge.text import printable
 from envforge.validate import CheckOptions, Report
 from envforge.validate.formats import format_for
 
@@ -91,8 +92,10 @@ def present(report: Report, files: Sequence[Path]) -> None:
                 output.say(f"  | {line[:200]}")
             output.say(f"  Fix: {check.fix}")
     output.say(f"\n{report.summary}", "red" if report.level == "failed" else None)
+    # The name can be a path, whose bytes need not be UTF-8.
+    subject = report.subject.model_copy(update={"name": printable(report.subject.name)})
     for path in files:
-        write_atomically(path, format_for(path)(report))
+        write_atomically(path, format_for(path)(report.model_copy(update={"subject": subject})))
 
 
 def _exit_code(report: Report, require: str, options: CheckOptions) -> int:

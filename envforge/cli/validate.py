@@ -33,7 +33,7 @@ _OF_THE_JOB = ("on", "dry_run", "gpu", "cpu", "quick", "only", "expect_gpus", "t
 @option("--dry-run", is_flag=True, help="With --on: print the sbatch script or the manifests, and submit nothing.")
 @option(
     "--from-log",
-    type=click.File(encoding="utf-8", errors="replace"),
+    type=click.File(encoding="utf-8-sig", errors="replace"),
     metavar="FILE",
     help="Make the report of a job that you submitted by hand, from its output.",
 )

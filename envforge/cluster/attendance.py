@@ -14,6 +14,7 @@ from envforge.validate.report import CheckResult
 from envforge.validate.session import explained
 
 ID = "cluster.nodes"
+OUTPUT_MISSING = "finished, but some of its output is missing"
 
 
 class Absence(NamedTuple):
@@ -100,6 +101,4 @@ def _after_joining(roster: Roster, expected: Sequence[str]) -> dict[int, Absence
     blamed = accused or silent or [rank for rank in roster.ranks if nodes[rank].lost]
     # What is missing from a damaged log could have been a failure.
     incomplete = (rank for rank in roster.ranks if any(check not in nodes[rank].results for check in expected))
-    return {rank: gone(rank) for rank in blamed} or dict.fromkeys(
-        incomplete, Absence("finished, but some of its output is missing", "node-lost")
-    )
+    return {rank: gone(rank) for rank in blamed} or dict.fromkeys(incomplete, Absence(OUTPUT_MISSING, "node-lost"))

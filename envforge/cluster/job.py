@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import shlex
 import shutil
 import subprocess
@@ -39,6 +41,16 @@ class Job:
         for name in ("NODE_RANK", "NODE_NAME", "MASTER_ADDR", "MASTER_PORT"):
             if name in (*self.container.environment, *self.container.inherited):
                 raise InputError(f"--env: the job sets {name} itself", fix="Leave it out.")
+        require_utf8(dataclasses.asdict(self))
+
+
+def require_utf8(settings: Mapping[str, Any]) -> None:
+    """A job is a text file, so it cannot carry the bytes that a command line can."""
+    try:
+        json.dumps(settings, default=str, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        near = error.object[max(0, error.start - 20) : error.start]
+        raise InputError(f"a cluster job's flags and command must be UTF-8: see what follows {near!r}") from error
 
 
 @dataclass(frozen=True)

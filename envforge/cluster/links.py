@@ -6,11 +6,12 @@ import statistics
 from collections.abc import Mapping
 
 from envforge.cluster.roster import Roster
+from envforge.errors import InputError
 from envforge.probe.protocol import pairing
 from envforge.probe.protocol.events import Result
 from envforge.probe.tools import some
 from envforge.validate.report import CheckResult
-from envforge.validate.session import explained, explained_result
+from envforge.validate.session import ALTERED, explained, explained_result
 
 SLOW = 0.5
 """Of what the median node reaches."""
@@ -25,6 +26,8 @@ def judge(roster: Roster, results: Mapping[int, Result], merged: CheckResult, fl
     links: dict[tuple[int, int], float] = {}
     for rank, result in results.items():
         for other, busbw in result.links:
+            if other not in roster.ranks:
+                raise InputError(f"{ALTERED}: it names node {other}, and the job has {roster.size} node(s)")
             pair = (min(rank, other), max(rank, other))
             links[pair] = min(busbw or 0, links.get(pair, float("inf")))
     if broken := sorted(pair for pair, busbw in links.items() if not busbw):

@@ -152,7 +152,7 @@ def _quantity(container: Container) -> str:
 
 
 def _ids(user: str | None) -> dict[str, int]:
-    if user and not re.fullmatch(r"[0-9]+(:[0-9]+)?", user):
+    if user and not re.fullmatch(r"[0-9]{1,10}(:[0-9]{1,10})?", user):
         raise InputError(f"--user: Kubernetes takes numbers, as UID or UID:GID, not {user!r}")
     return dict(zip(("runAsUser", "runAsGroup"), map(int, user.split(":")), strict=False)) if user else {}
 

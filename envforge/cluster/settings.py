@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from envforge.errors import InputError
 
+MAX_NODES, MAX_GPUS_PER_NODE = 20_000, 128
+
 
 def _only_on(scheduler: str, flag: str, default: tuple[str, ...] | None = None) -> Any:
     return field(default=default, metadata={"on": scheduler, "flag": flag})
@@ -41,8 +43,15 @@ class Cluster:
     env_secrets: tuple[str, ...] = _only_on("kubernetes", "--env-secret", ())
 
     def __post_init__(self) -> None:
-        if self.nodes < 1 or self.gpus_per_node < 0:
-            raise InputError(f"a job cannot have {self.nodes} nodes of {self.gpus_per_node} GPUs")
+        check_size(self.nodes, self.gpus_per_node)
         for setting in dataclasses.fields(self):
             if getattr(self, setting.name) and setting.metadata.get("on", self.on) != self.on:
                 raise InputError(f"{setting.metadata['flag']} goes with --on {setting.metadata['on']}, not {self.on}")
+
+
+def check_size(nodes: int, gpus_per_node: int) -> None:
+    if not (1 <= nodes <= MAX_NODES and 0 <= gpus_per_node <= MAX_GPUS_PER_NODE):
+        raise InputError(
+            f"a job cannot have {nodes} nodes of {gpus_per_node} GPUs",
+            fix=f"The limits are 1 to {MAX_NODES:,} nodes, and 0 to {MAX_GPUS_PER_NODE} GPUs on each.",
+        )

@@ -14,6 +14,7 @@ from envforge.engine import Container, sif
 from envforge.engine.apptainer import exec_argv
 from envforge.errors import ExternalError, InputError
 from envforge.fields import image_reference
+from envforge.files import MAX_LINE
 from envforge.image.additions import PROJECT_FOLDER
 
 _FROM_SLURM = ("SLURM_PROCID", "SLURMD_NODENAME", "SLURM_JOB_ID", "MASTER_ADDR", "MASTER_PORT")
@@ -101,8 +102,8 @@ class Slurm(Scheduler):
         if self._log.exists():
             with self._log.open("rb") as log:
                 log.seek(self._read)
-                for line in log:
-                    if everything or line.endswith(b"\n"):
+                while line := log.readline(MAX_LINE):
+                    if everything or line.endswith(b"\n") or len(line) == MAX_LINE:
                         self._read += len(line)
                         if line.startswith((_PULLING.encode(), HOSTS_MARK.encode())):
                             self._pulling = line.startswith(_PULLING.encode())

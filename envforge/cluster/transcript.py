@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import re
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -10,12 +12,14 @@ from typing import get_args
 
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
+from envforge.cluster.settings import MAX_NODES, check_size
 from envforge.errors import InputError
+from envforge.files import MAX_TEXT
 from envforge.model import Value
 from envforge.probe.protocol.events import LAST, MORE, NODE_MARK, Event, Result, Stage
 from envforge.probe.protocol.facts import Facts
 from envforge.probe.protocol.plan import Plan
-from envforge.validate.session import parse_event
+from envforge.validate.session import ALTERED, CHATTER_LIMIT, parse_event
 
 HOSTS_MARK = "@envforge-hosts "
 
@@ -35,6 +39,8 @@ class Description(Value):
     plan: Plan
     lock_path: str
     alterations: tuple[str, ...]
+    flags: tuple[str, ...] = ()
+    """Those that can fail a sound image."""
     config_digest: str | None
     """Not the DeepSpeed config itself, which may hold a key."""
 
@@ -68,31 +74,35 @@ class Transcript:
         self.hosts: list[str] = []
         self.chatter: deque[str] = deque(maxlen=_LINES_KEPT)
         """What is no node's: the scheduler's own lines."""
-        self._pieces: defaultdict[int, str] = defaultdict(str)
+        self._pieces: defaultdict[int, io.StringIO] = defaultdict(io.StringIO)
 
     def read(self, line: str) -> tuple[int, Event] | None:
         """Returns the event that this line completes, if any, and whose it is."""
         line = line.rstrip("\r\n")
-        if piece := _PIECE.search(line):
-            rank = int(piece[1])
-            self._pieces[rank] += piece[2]
+        # A piece ends its line, and is shorter than this.
+        end = line.rstrip()[-CHATTER_LIMIT:]
+        if (piece := _PIECE.search(end)) and (rank := int(piece[1])) < MAX_NODES:
+            self._pieces[rank].write(piece[2])
+            if self._pieces[rank].tell() > MAX_TEXT:
+                raise InputError(f"{ALTERED}: a message is longer than the limit of {MAX_TEXT // 1024**2} MB")
             if piece[3] == LAST:
-                try:
-                    return rank, self._take(rank, parse_event(self._pieces.pop(rank)))
-                except ValidationError:
-                    self.nodes[rank].chatter.append("(a line of the probe's was damaged)")
+                with contextlib.suppress(ValidationError):
+                    if event := parse_event(self._pieces.pop(rank).getvalue()):
+                        return rank, self._take(rank, event)
+                self.nodes[rank].chatter.append("(a line of the probe's was damaged)")
         elif line.startswith(HOSTS_MARK):
             self.hosts = line.split()[1:]
-        elif label := _LABEL.match(line):
-            self.nodes[int(label[1] or label[2])].chatter.append(line[label.end() :])
+        elif (label := _LABEL.match(line)) and (rank := int(label[1] or label[2])) < MAX_NODES:
+            self.nodes[rank].chatter.append(line[label.end() :][-CHATTER_LIMIT:])
         else:
-            self.chatter.append(line)
+            self.chatter.append(end)
         return None
 
     def _take(self, rank: int, event: Event) -> Event:
         node = self.nodes[rank]
         if event.job:
             job = Description.model_validate(event.job)
+            check_size(job.plan.nodes, job.plan.gpus_per_node)
             if node.got_to("started") or job != (self.job or job):
                 raise InputError("the output is that of more than one run", fix="Give the output of one job alone.")
             self.job, self.began = job, self.began or TypeAdapter(AwareDatetime).validate_python(event.at)

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import io
 import math
 from collections.abc import Iterable
 from datetime import datetime
+from typing import TextIO, cast
 
 from envforge._version import __version__
 from envforge.cluster.gather import gather
-from envforge.cluster.job import Job, Status, job_name
+from envforge.cluster.job import Job, Status, job_name, require_utf8
 from envforge.cluster.schedulers import scheduler_for, submitted
 from envforge.cluster.settings import Cluster
 from envforge.cluster.transcript import Description, Transcript
 from envforge.cluster.waiting import follow
 from envforge.engine import Container
 from envforge.errors import InputError
+from envforge.files import check_limits, lines_of
 from envforge.image.context import LOCK_PATH
 from envforge.probe.protocol.delivery import SCRIPT, delivery
 from envforge.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report
+from envforge.validate.blame import flags_given
 from envforge.validate.store import alterations, checks_digest
 from envforge.validate.validation import Validation
 
@@ -59,7 +63,7 @@ def read_validation(image: str, output: Iterable[str], options: CheckOptions | N
 
 def read_job(image: str | None, output: Iterable[str], options: CheckOptions | None) -> tuple[Report, Description]:
     transcript = Transcript()
-    for line in output:
+    for line in lines_of(cast(TextIO, output)) if isinstance(output, io.TextIOBase) else output:
         transcript.read(line)
     if not (job := transcript.job):
         raise InputError(
@@ -102,6 +106,7 @@ def _prepare(
         plan=plan,
         lock_path=LOCK_PATH,
         alterations=tuple(alterations(options, launch)),
+        flags=tuple(flags_given(options, launch)),
         config_digest=_config_digest(validation),
     )
     container = Container(
@@ -118,6 +123,9 @@ def _prepare(
     for flag, value in (("--timeout", plan.timeout), ("--min-busbw", plan.min_busbw)):
         if not value <= _LARGEST_NUMBER:
             raise InputError(f"{flag}: a cluster job needs a finite one, of at most {_LARGEST_NUMBER}")
+    # The nodes repeat this, and it must come back the same.
+    require_utf8(told := description.model_dump(mode="json"))
+    check_limits({"job": told}, "the job's flags")
     minutes = cluster.time_limit or max(_LEAST_MINUTES, math.ceil(_TIMEOUTS_IN_A_JOB * plan.timeout / 60))
     job = Job(
         description.name,
@@ -125,7 +133,7 @@ def _prepare(
         container,
         script=SCRIPT,
         arguments=(options.python or "",),
-        stdin=delivery(description.model_dump(mode="json")),
+        stdin=delivery(told),
         outlives_a_node=True,
         seconds_to_follow=math.ceil(plan.silence_timeout) + _SECONDS_TO_SAY_WHO_IS_LOST,
     )

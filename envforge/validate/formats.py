@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from envforge.errors import InputError
+from envforge.text import printable
 from envforge.validate.report import Report
 
 
@@ -41,7 +42,8 @@ def as_junit(report: Report) -> str:
     root = ElementTree.Element("testsuites")
     root.append(suite)
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="unicode") + "\n"
+    # XML forbids these two, and ElementTree lets them through.
+    return re.sub("[\ufffe\uffff]", "", printable(ElementTree.tostring(root, encoding="unicode"))) + "\n"
 
 
 def as_markdown(report: Report) -> str:

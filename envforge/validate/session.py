@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import json
 import subprocess
 from collections import deque
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from envforge.diagnose import diagnose_text, load_causes
+from envforge.errors import InputError
+from envforge.files import MAX_TEXT, check_limits, parsing
 from envforge.probe.protocol.delivery import delivery
 from envforge.probe.protocol.events import MARK, Event, Result, Status
 from envforge.probe.protocol.facts import Facts
@@ -20,6 +23,8 @@ from envforge.progress import Progress
 from envforge.text import printable, redact
 from envforge.validate.report import CheckResult
 
+ALTERED = "the output of the checks has been altered"
+CHATTER_LIMIT = 2000
 _DETAIL_LIMIT = 600
 _SECONDS_TO_REPORT_A_TIMEOUT = 10
 
@@ -33,13 +38,16 @@ def run_probe(process: subprocess.Popen[str], plan: Plan, progress: Progress) ->
     with Watchdog(process, plan.timeout + _SECONDS_TO_REPORT_A_TIMEOUT) as watchdog:
         with contextlib.suppress(BrokenPipeError), process.stdin:
             print(delivery({"plan": dataclasses.asdict(plan)}), file=process.stdin)
-        for line in process.stdout:
-            noise, marked, payload = line.partition(MARK)
-            chatter.append(noise)
-            if not marked:
+        for line in iter(functools.partial(process.stdout.readline, MAX_TEXT), ""):
+            noise, _, payload = line.partition(MARK)
+            try:
+                event = parse_event(payload)
+            except InputError:
+                event = None  # Something else in the environment printed the mark.
+            chatter.append((noise if event else line)[-CHATTER_LIMIT:])
+            if not event:
                 continue
             watchdog.reset()
-            event = parse_event(payload)
             if event.started:
                 progress.working(event.started)
             elif event.result:
@@ -58,9 +66,23 @@ def run_probe(process: subprocess.Popen[str], plan: Plan, progress: Progress) ->
     return results, facts or hardware
 
 
-def parse_event(text: str) -> Event:
-    """Raises pydantic's ValidationError."""
-    return _events().validate_json(text)
+def parse_event(text: str) -> Event | None:
+    """None for one that was damaged on its way. Raises `InputError` for one that the probe never writes."""
+    with parsing(ALTERED):
+        try:
+            document = json.loads(text)
+            # Bytes that were not UTF-8, in a command, a path or a variable, come as half characters.
+            whole = json.dumps(document, ensure_ascii=False, allow_nan=False).encode(errors="replace")
+            if isinstance(document, dict):
+                # A result quotes other programs, and is only ever shown.
+                check_limits(document | {"result": None}, ALTERED)
+            event = _events().validate_json(whole)
+        except (json.JSONDecodeError, ValidationError):
+            return None
+    for cause in (event.result.cause, event.result.usual_cause) if event.result else ():
+        if cause and cause not in load_causes():
+            raise InputError(f"{ALTERED}: there is no cause {cause!r}")
+    return event
 
 
 @functools.cache

@@ -213,6 +213,18 @@ def test_only_a_whole_job_on_the_digest_is_attached(job, tmp_path):
         assert "proves nothing" in str(attach(Simulation(job | {"alterations": ["--env PATH"]}, 2)))
         (stillborn := Simulation(job, 2)).stop([0, 1], READY)
         assert "no check ran" in str(attach(stillborn))
+        (cut := Simulation(job, 2)).events[1].remove({"result": cut.result(1, "ops.load")})
+        assert "the log lacks some output of gpu001" in str(attach(cut))
+        for options, id, cause in [
+            ({"commands": ("tset",)}, "user.1", None),
+            ({"timeout": 1}, "ops.load", "check-timeout"),
+        ]:
+            mistaken = Simulation(description(CheckOptions(**options)) | {"image": job["image"]}, 2)
+            mistaken.result(0, id).update(status="fail", cause=cause)
+            assert "may have caused this failure" in str(attach(mistaken))
         assert list_images(f"{host}/train")[0].reports == ()
         assert attach(Simulation(job, 2)) is None
         assert str(list_images(f"{host}/train")[0].standings()[0]) == "16 x h100"
+        (broken := Simulation(job, 2)).result(0, "ops.load").update(status="fail")
+        assert attach(broken) is None
+        assert str(list_images(f"{host}/train")[0].standings()[0]) == "h100 failed"

@@ -105,9 +105,11 @@ def _yaml(text: str, path: Path) -> Any:
             return (part for pair in node.value for part in pair)
         return node.value if isinstance(node, yaml.SequenceNode) else ()
 
+    loader = yaml.SafeLoader(text)
+    root = loader.get_single_node()
     # Before anything is built: a few lines of aliases can stand for billions of values.
-    check_limits(yaml.compose(text, yaml.SafeLoader), f"{path}, with its aliases written out", parts)
-    return yaml.safe_load(text)
+    check_limits(root, f"{path}, with its aliases written out", parts)
+    return root and loader.construct_document(root)
 
 
 def _hjson(text: str, path: Path) -> Any:

@@ -6,10 +6,12 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+import tomli_w
 from support import checks_of
 
 from envforge.api import InputError
 from envforge.files import MAX_DEPTH, MAX_DIGITS, MAX_LINE, MAX_VALUES, parse_toml
+from envforge.registry.reports import _parse
 from envforge.validate.deepspeed_config import read_deepspeed_config
 
 DIGITS = "9" * 5000
@@ -68,6 +70,24 @@ def test_every_toml_file_is_held_to_them(envforge, tmp_path, name, command, text
 def test_a_long_version_in_a_requirements_file(envforge, tmp_path):
     (tmp_path / "r.txt").write_text(f"six\ntorch=={DIGITS}\n")
     assert "r.txt:2: a number is longer" in envforge("resolve", "--gpu=a100", "-r", "r.txt", code=2).stderr
+
+
+def test_a_requirement_after_a_megabyte_of_spaces(envforge, tmp_path):
+    (tmp_path / "r.txt").write_text(" " * 2**20 + "torch==2.10.0")
+    assert envforge("resolve", "--gpu=a100", "-r", "r.txt", "--json").json["stack"]["torch"] == "2.10.0"
+
+
+@pytest.mark.parametrize(("flag", "length", "width"), [("--group", 3000, 1), ("--group", 12, 9), ("--extra", 3000, 1)])
+def test_groups_and_extras_that_include_too_many_others(envforge, tmp_path, flag, length, width):
+    extras = {f"n{n}": [f"p[n{n + 1}]"] for n in range(length)} | {f"n{length}": []}
+    groups = {f"n{n}": [{"include-group": f"n{n + 1}"}] * width for n in range(length)} | {f"n{length}": []}
+    project = {"name": "p", "version": "1", "optional-dependencies": extras}
+    (tmp_path / "pyproject.toml").write_text(tomli_w.dumps({"project": project, "dependency-groups": groups}))
+    assert "the limit of" in envforge("resolve", "--gpu=a100", "--project=.", flag, "n0", code=2).stderr
+
+
+def test_a_deeply_nested_report_from_a_registry_is_unreadable():
+    assert _parse(b"[" * 100_000, signed=False) is None
 
 
 def test_an_error_does_not_repeat_a_huge_input(envforge, tmp_path):

@@ -75,6 +75,10 @@ RUN --mount=from=installers,source=/installers,target=/installers --mount=source
 RUN --mount=source=build/link_toolchain.py,target=/tmp/link_toolchain.py \
     python /tmp/link_toolchain.py --nvcc wheels
 
+# Certificates, an account for any user id, and folders that any user can write.
+RUN --mount=source=build/prepare_system.py,target=/tmp/prepare_system.py --mount=source=build/any_user.c,target=/tmp/any_user.c \
+    python /tmp/prepare_system.py
+
 
 FROM stack AS ops
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/deepspeed.txt,target=/tmp/packages/deepspeed.txt \
@@ -86,7 +90,7 @@ RUN --mount=from=installers,source=/installers,target=/installers --mount=source
 RUN --mount=source=build/build_deepspeed.py,target=/tmp/build_deepspeed.py \
     --mount=source=build/compile_together.py,target=/tmp/compile_together.py \
     --mount=source=build/compiling.py,target=/tmp/compiling.py --mount=type=secret,id=jobs --mount=type=secret,id=afresh \
-    --mount=type=cache,id=envforge-33163acaceda80d4,target=/var/cache/compiled,sharing=locked \
+    --mount=type=cache,id=envforge-b03ae6e683c9c03f,target=/var/cache/compiled,sharing=locked \
     PYTHONHASHSEED=0 DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST="10.0" \
     python /tmp/build_deepspeed.py --sdist /sdist/*.tar.gz --output /wheels --march x86-64-v3 --simd __AVX256__ \
         --op fused_adam=DS_BUILD_FUSED_ADAM \
@@ -112,9 +116,10 @@ ENV NVIDIA_VISIBLE_DEVICES="all" \
     PYTHONNOUSERSITE="1" \
     LANG="C.UTF-8"
 WORKDIR /workspace
+ENTRYPOINT ["/bin/sh", "/opt/envforge/share/envforge/enter.sh"]
 CMD ["bash"]
 
-# The lock, pip's guard against replacing the stack, the login shell's PATH and the cache settings.
+# The lock, pip's guard against replacing the stack, the login shell's PATH and the start-up settings.
 COPY rootfs/ /
 ENV UV_CONSTRAINT=/opt/envforge/share/envforge/constraints.txt
 LABEL org.opencontainers.image.title="DeepSpeed training environment" \
@@ -123,8 +128,9 @@ LABEL org.opencontainers.image.title="DeepSpeed training environment" \
       org.opencontainers.image.base.name="debian:12-slim" \
       envforge.version="0.1.0" \
       envforge.lock="/opt/envforge/share/envforge/envforge.lock" \
-      envforge.lock.sha256="db08e27ee93ed5bb1f80612de388c970443289a30b807ebc44a82a26ce799f86" \
-      envforge.toolchain="33163acaceda80d4" \
+      envforge.lock.sha256="9f0af6eb566db53aacbea88739135c167be5457ea703ed3d7a5ed90c08e1f5a4" \
+      envforge.toolchain="b03ae6e683c9c03f" \
+      envforge.caches="/var/cache/envforge" \
       envforge.gpus="b200" \
       envforge.archs="10.0" \
       envforge.min-driver="580.65.06" \

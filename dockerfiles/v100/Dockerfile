@@ -75,6 +75,10 @@ RUN --mount=from=installers,source=/installers,target=/installers --mount=source
 RUN --mount=source=build/link_toolchain.py,target=/tmp/link_toolchain.py \
     python /tmp/link_toolchain.py --nvcc conda
 
+# Certificates, an account for any user id, and folders that any user can write.
+RUN --mount=source=build/prepare_system.py,target=/tmp/prepare_system.py --mount=source=build/any_user.c,target=/tmp/any_user.c \
+    python /tmp/prepare_system.py
+
 
 FROM stack AS ops
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/deepspeed.txt,target=/tmp/packages/deepspeed.txt \
@@ -86,7 +90,7 @@ RUN --mount=from=installers,source=/installers,target=/installers --mount=source
 RUN --mount=source=build/build_deepspeed.py,target=/tmp/build_deepspeed.py \
     --mount=source=build/compile_together.py,target=/tmp/compile_together.py \
     --mount=source=build/compiling.py,target=/tmp/compiling.py --mount=type=secret,id=jobs --mount=type=secret,id=afresh \
-    --mount=type=cache,id=envforge-771726bdc4ddb222,target=/var/cache/compiled,sharing=locked \
+    --mount=type=cache,id=envforge-c77959060282ef8d,target=/var/cache/compiled,sharing=locked \
     PYTHONHASHSEED=0 DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST="7.0" \
     python /tmp/build_deepspeed.py --sdist /sdist/*.tar.gz --output /wheels --march x86-64-v3 --simd __AVX256__ \
         --op fused_adam=DS_BUILD_FUSED_ADAM \
@@ -112,9 +116,10 @@ ENV NVIDIA_VISIBLE_DEVICES="all" \
     PYTHONNOUSERSITE="1" \
     LANG="C.UTF-8"
 WORKDIR /workspace
+ENTRYPOINT ["/bin/sh", "/opt/envforge/share/envforge/enter.sh"]
 CMD ["bash"]
 
-# The lock, pip's guard against replacing the stack, the login shell's PATH and the cache settings.
+# The lock, pip's guard against replacing the stack, the login shell's PATH and the start-up settings.
 COPY rootfs/ /
 ENV UV_CONSTRAINT=/opt/envforge/share/envforge/constraints.txt
 LABEL org.opencontainers.image.title="DeepSpeed training environment" \
@@ -123,8 +128,9 @@ LABEL org.opencontainers.image.title="DeepSpeed training environment" \
       org.opencontainers.image.base.name="debian:12-slim" \
       envforge.version="0.1.0" \
       envforge.lock="/opt/envforge/share/envforge/envforge.lock" \
-      envforge.lock.sha256="214752cb7d962afaf585b74217dd88798e00233b637299b8ea62ba5be26822f6" \
-      envforge.toolchain="771726bdc4ddb222" \
+      envforge.lock.sha256="0585754f109b6beac510ddf3611fd3e6e13b4ed671073c858362c8c3c789d757" \
+      envforge.toolchain="c77959060282ef8d" \
+      envforge.caches="/var/cache/envforge" \
       envforge.gpus="v100" \
       envforge.archs="7.0" \
       envforge.min-driver="525.60.13" \

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from envforge.image.base import LOCAL_BASE, measure_base
 from envforge.image.context import TOOLCHAIN_LABEL, render, toolchain_id
 from envforge.indexes import Indexes
 from envforge.lock import Lock
+from envforge.processes import scratch_folder
 from envforge.progress import Progress
 from envforge.text import redact
 from envforge.urls import keep_url_secret, token_variable, without_token
@@ -60,8 +60,7 @@ def build_image(lock: Lock, docker: Docker, options: BuildOptions, progress: Pro
     """The id of the new image, which has no tag."""
     tokens, lock = _tokens(lock, options.indexes), lock.without_tokens()
     flags = _preflight(lock, docker, options, progress)
-    with tempfile.TemporaryDirectory(prefix="envforge-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         for warning in render(lock).write(folder / "context"):
             progress.note(f"warning: {warning}")
         flags += ["--iidfile", str(folder / "id"), *_secrets(lock, options, tokens, folder)]

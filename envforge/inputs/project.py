@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
@@ -15,18 +17,19 @@ from packaging.utils import canonicalize_name
 from envforge.catalog import load_catalog
 from envforge.errors import InputError
 from envforge.fields import parse_requirement
-from envforge.files import read_loosely
+from envforge.files import check_limits, read_loosely
 from envforge.inputs.gathering import Gathering, expand_variables
 from envforge.inputs.metadata import Pyproject, read_metadata
 from envforge.inputs.model import Code
 from envforge.resolve.names import check_known
 
+MAX_EXTRAS = 200
 _EXTRA = re.compile(r'extra == "([^"]*)"')
 
 
 class Project:
     def __init__(self, folder: Path, found: Gathering) -> None:
-        if not folder.is_dir():
+        if not os.path.isdir(folder):  # noqa: PTH112 (this never raises)
             raise InputError(f"--project: {folder} is not a folder")
         self.folder, self.found, self.pyproject = folder, found, Pyproject.read(folder)
         self.metadata = read_metadata(folder, self.pyproject, found.indexes)
@@ -70,6 +73,8 @@ class Project:
         if (extra, markers) in self.added:
             return
         self.added.add((extra, markers))
+        if len(self.added) > MAX_EXTRAS:
+            raise InputError(f"{self.folder}: its extras include more than the limit of {MAX_EXTRAS} others")
         if extra:
             check_known("extra", extra, [canonicalize_name(known) for known in self.metadata.extras])
         listed = (texts for name, texts in self.metadata.by_extra.items() if canonicalize_name(name) == extra)
@@ -120,6 +125,14 @@ def _group_requirements(folder: Path, pyproject: Pyproject, groups: Collection[s
         check_known(
             "dependency group", canonicalize_name(group), [*map(canonicalize_name, pyproject.dependency_groups)]
         )
+    named = {canonicalize_name(name): items for name, items in pyproject.dependency_groups.items()}
+
+    def parts(item: Any) -> Any:
+        included = isinstance(item, dict) and named.get(canonicalize_name(str(item.get("include-group"))))
+        return item if isinstance(item, list) else included if isinstance(included, list) else ()
+
+    # Groups that include groups can stand for billions of lines, or for themselves.
+    check_limits([{"include-group": group} for group in groups], f"{folder / 'pyproject.toml'}: include-group", parts)
     try:
         return resolve_dependency_groups(pyproject.dependency_groups, *groups) if groups else ()
     except ExceptionGroup as errors:

@@ -48,7 +48,8 @@ class RequirementFiles:
     def read(self, path: Path, *, constraints: bool = False, through: tuple[Path, ...] = ()) -> None:
         if (path.resolve(), constraints) in self._read:
             return
-        for line in pip.preprocess(read_text(path, pip.auto_decode)):
+        # pip's search for comments takes hours over a megabyte of spaces.
+        for line in pip.preprocess(re.sub(r"[ \t]{80,}", " ", read_text(path, pip.auto_decode))):
             if isinstance(line, pip.CommentLine):
                 continue
             origin = f"{path}:{line.line_number}"

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +19,7 @@ from uv import find_uv_bin
 from envforge.catalog import Catalog
 from envforge.errors import EnvforgeError, ExternalError, NoStackError
 from envforge.inputs import Inputs
+from envforge.processes import run_to_end, scratch_folder
 from envforge.resolve.limits import ABI, latest_patch
 from envforge.text import redact
 from envforge.urls import split_query
@@ -50,13 +49,13 @@ class Solver:
 
     def solve(self, problem: Problem) -> Solution:
         glibc = self.catalog.tools.glibc.replace(".", "_")
-        with tempfile.TemporaryDirectory(prefix="envforge-") as folder:
+        with scratch_folder() as folder:
             Path(folder, "pyproject.toml").write_text(tomli_w.dumps(self._project(problem)), encoding="utf-8")
             # uv prefers what its output file already holds.
             output = Path(folder, "pylock.toml")
             pins = [{"name": name, "version": version} for name, version in problem.prefer.items()]
             output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "envforge", "packages": pins}))
-            result = subprocess.run(
+            result = run_to_end(
                 [
                     *(find_uv_bin(), "pip", "compile", "pyproject.toml", "--output-file", output.name, "--quiet"),
                     *("--python", sys.executable, "--python-version", latest_patch(problem.python)),
@@ -64,11 +63,7 @@ class Solver:
                     *("--color", "never", "--only-binary", "torch"),
                 ],
                 cwd=folder,
-                env=self._environment(),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
+                environment=self._environment(),
             )
             if result.returncode:
                 raise self._failure(redact(result.stderr.strip()))

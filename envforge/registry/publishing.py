@@ -21,6 +21,7 @@ from envforge.registry.repository import Repository
 from envforge.registry.sbom import CYCLONEDX, list_packages, make_sbom
 from envforge.registry.signing import Signer, Trust
 from envforge.validate import CheckOptions, LaunchOptions, Report, store, validate
+from envforge.validate.blame import flags_given, require_about_the_image
 from envforge.validate.container import engine_for, read_lock
 
 LOCK = "application/vnd.envforge.lock.v1+toml"
@@ -96,7 +97,9 @@ def validate_and_attach(
         # By digest, so that neither a moved tag nor a local image of the same name is what gets checked.
         engine = engine_for(options, launch or LaunchOptions())
         _require_same(engine.pull(image.reference, progress, repository.route)["Id"], image)
-        return validate(image.reference, options, launch, progress), store.alterations(options, launch)
+        report = validate(image.reference, options, launch, progress)
+        require_about_the_image(report, flags_given(options, launch))
+        return report, store.alterations(options, launch)
 
     return check_and_attach(reference, check, options, signer, access, progress)
 

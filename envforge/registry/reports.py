@@ -73,7 +73,7 @@ def _parse(content: bytes, *, signed: bool) -> Report | None:
         # A later envforge may add keys, and its failed report must still withdraw a pass.
         report = Report.model_validate(document, extra="ignore")
         created(report)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None
     return report
 

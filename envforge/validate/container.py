@@ -14,6 +14,7 @@ from envforge.lock import Lock
 from envforge.probe.checks.driver import own_device_files
 from envforge.probe.protocol.delivery import SCRIPT
 from envforge.progress import Progress
+from envforge.validate.blame import flags_given
 from envforge.validate.launches import remember_launch
 from envforge.validate.options import CheckOptions, LaunchOptions
 from envforge.validate.report import Report, Subject
@@ -49,7 +50,7 @@ def validate(
     report = report.model_copy(update={"summary": f"{report.summary} {engine.remark}".rstrip()})
     if subject.id:
         remember(report, validation.options, launch)
-    remember_launch(engine.program, report, container)
+    remember_launch(engine.program, report, container, flags_given(validation.options, launch))
     return report
 
 

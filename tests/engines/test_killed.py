@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -88,6 +89,22 @@ def test_a_pull(users, mark, tmp_path):
     user = users("docker")
     stalled = script(tmp_path / "docker", f'[ "$1" = pull ] && exec sleep {mark}; exec {shutil.which("docker")} "$@"')
     assert kill_during(mark, user.popen(user.program, "validate", "localhost/absent:1", env=stalled))
+
+
+def test_the_solver_and_its_files(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as index:
+        index.settimeout(120)
+        flags = ["--gpu=a100", f"--index-url=http://127.0.0.1:{index.getsockname()[1]}/simple"]
+        environment = os.environ | {"TMPDIR": str(scratch), "UV_NO_CACHE": "1", "UV_HTTP_TIMEOUT": "600"}
+        with subprocess.Popen([*ENVFORGE, "lock", *flags], cwd=tmp_path, env=environment) as lock:
+            request = index.accept()[0]
+            lock.kill()
+        with request:
+            request.settimeout(60)
+            # This index never answers, so uv hangs up only by ending.
+            assert b"uv/" in request.makefile("rb").read()
+    assert until(lambda: not any(scratch.glob("envforge-*")))
 
 
 def test_the_doctors_checks_and_files(mark, tmp_path):

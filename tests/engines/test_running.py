@@ -195,7 +195,7 @@ def test_the_shm_size_is_the_last_that_passed(users, name):
     assert not any("s3cret" in file.read_text() for file in user.folder.glob(".local/state/envforge/*/*.json"))
     assert user.run("--shm-size", "3g", "--", "python3", "-c", SHM_MB).stdout == "3072\n"
     user.envforge(*validate, "64m", code=1)
-    assert user.run("--", "python3", "-c", SHM_MB).stdout == "2048\n"
+    assert user.run("--", "python3", "-c", SHM_MB).stdout == "1500\n"
 
 
 def test_an_image_that_was_validated_on_gpus_does_not_fall_back_to_the_cpu(users):

@@ -184,6 +184,13 @@ def test_a_pass_under_other_conditions_is_not_attached(copy_of, checks_end_in, o
     assert [report.level for report in verify(reference, CPU_WILL_DO).reports] == ["cpu"]
 
 
+def test_a_failure_from_the_users_typo_withdraws_nothing(envforge, copy_of):
+    reference = copy_of("old")
+    ran = envforge("validate", reference, "--attach", "--interpreter=/usr/bin/pyhton", code=1)
+    assert "--interpreter may have caused this failure" in ran.stderr
+    assert [report.level for report in verify(reference, CPU_WILL_DO).reports] == ["cpu"]
+
+
 def test_a_pass_with_the_hosts_nccl_settings_counts_and_names_them(copy_of, checks_end_in):
     checks_end_in("a100")
     validate_and_attach(reference := copy_of("old"), CheckOptions(environment={"NCCL_P2P_DISABLE": "1"}))

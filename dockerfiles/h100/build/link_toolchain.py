@@ -79,8 +79,6 @@ def main() -> None:
         assemble_cuda_home(PREFIX, conda_headers=sorted(PREFIX.glob("targets/*/include/*")))
     extend_compiler_search()
     configure_loader()
-    Path("/workspace").mkdir(exist_ok=True)
-    Path("/workspace").chmod(0o1777)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Usage: trim.py PREFIX
+"""Usage: trim.py PREFIX [SINCE]
 
 Deletes what unused.txt lists and strips what stripped.txt lists. conda's and pip's records are corrected to match.
+So are those of what was installed after the file SINCE was made: some wheels record wrong hashes of their files.
 """
 
 from __future__ import annotations
@@ -40,29 +41,31 @@ def hash_and_size(path: Path) -> list[str]:
     return [f"sha256={digest}", str(len(content))]
 
 
-def correct_pip(record: Path, gone: set[Path], stripped: set[Path]) -> None:
+def correct_pip(record: Path, gone: set[Path], stripped: set[Path], is_new: bool) -> None:
     rows = [row for row in csv.reader(record.read_text(encoding="utf-8").splitlines()) if row]
     corrected = []
     for row in rows:
         if (path := Path(os.path.normpath(record.parents[1] / row[0]))) not in gone:
-            corrected.append([row[0], *hash_and_size(path)] if path in stripped else row)
+            doubtful = path in stripped or (is_new and row[1] and path.is_file())
+            corrected.append([row[0], *hash_and_size(path)] if doubtful else row)
     if corrected != rows:
         with record.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(corrected)
 
 
-def main(prefix: Path) -> None:
+def main(prefix: Path, since: Path | None = None) -> None:
     for path in (gone := listed("unused.txt", prefix)):
         path.unlink()
     # Only once: stripping a library again would copy it into every later layer.
     for library in (stripped := set(filter(has_debug_information, listed("stripped.txt", prefix)))):
         subprocess.run(["strip", "--strip-debug", library], check=True)
-    if gone or stripped:
-        for record in prefix.glob("conda-meta/*.json"):
-            correct_conda(record, gone)
-        for record in {path.resolve() for path in prefix.glob("lib/*/site-packages/*.dist-info/RECORD")}:
-            correct_pip(record, gone, stripped)
+    for record in prefix.glob("conda-meta/*.json") if gone else ():
+        correct_conda(record, gone)
+    for record in {path.resolve() for path in prefix.glob("lib/*/site-packages/*.dist-info/RECORD")}:
+        is_new = bool(since and record.stat().st_mtime >= since.stat().st_mtime)
+        if gone or stripped or is_new:
+            correct_pip(record, gone, stripped, is_new)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))

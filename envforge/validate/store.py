@@ -29,7 +29,8 @@ def remember(report: Report, options: CheckOptions, launch: LaunchOptions | None
     """A failure of the image forgets the pass. A home that cannot be written costs only a second validation."""
     # A report quotes the user's own commands, which can hold a token that `publish` must not upload unasked.
     altered = alterations(options, launch) or options.commands
-    if flags_to_blame(report, flags_given(options, launch)):
+    # The user's own test may have found what the checks miss, so the next build looks again.
+    if (blamed := flags_to_blame(report, flags_given(options, launch))) and "--check" not in blamed:
         return
     with contextlib.suppress(InputError, OSError):
         if report.level == "failed":

@@ -52,7 +52,7 @@ def test_a_failure_counts_only_without_the_flag_that_can_cause_it(id, cause, opt
 @pytest.mark.parametrize("id", ["config.keys", "config.zero", "user.1"])
 def test_the_users_config_and_commands_neither_fail_the_image_nor_hide_its_failure(id):
     record({})
-    assert record({id: None}) == (True, "cpu")
+    assert record({id: None}) == (id != "user.1", "cpu")
     assert record({id: None, "ops.load": None}) == (False, "failed")
     assert record({id: None}) == (False, "cpu")
 

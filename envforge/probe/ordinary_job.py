@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import pickle
+import sys
 import time
 import traceback
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from .checks import training
 from .lazy import dist, torch
 
 LINE, LINES, BATCH = "naïve café, 学习 → 🙂 number {:03}", 64, 8
+SECONDS_FOR_A_BATCH = 60
 # As if it lay in the working folder.
 _SCRIPT = """\
 import os, sys
@@ -60,6 +62,7 @@ class Progress:
 
 def write_script(folder: Path, job: Job) -> Path:
     probe = str(Path(__file__).parents[__name__.count(".")])
+    (folder / "beside_the_script.py").touch()
     (folder / "train.py").write_text(_SCRIPT.format(probe=probe, module=__name__, folder=str(folder), job=job))
     return folder / "train.py"
 
@@ -81,7 +84,10 @@ def main(folder: str, job: Job) -> None:
 
 
 def _work(folder: Path, job: Job, own: Progress) -> None:
-    own.begin("importing", cause="import-fails")
+    own.begin("importing a module beside the script", cause="script-folder-hidden")
+    importlib.import_module("beside_the_script")
+
+    own.begin("importing torch", cause="import-fails")
     importlib.import_module("torch")
 
     own.begin("joining the ranks", cause="rendezvous-fails")
@@ -93,7 +99,16 @@ def _work(folder: Path, job: Job, own: Progress) -> None:
     print(LINE.format(rank))
 
     own.begin("loading data in workers", cause="dataloader-fails")
-    loader = torch.utils.data.DataLoader(_Lines(corpus), BATCH, num_workers=2, pin_memory=job.on_gpus)
+    collate = torch.utils.data.default_collate
+    loader = torch.utils.data.DataLoader(
+        _Lines(corpus),
+        BATCH,
+        num_workers=2,
+        pin_memory=job.on_gpus,
+        timeout=SECONDS_FOR_A_BATCH,
+        # Until Python 3.14 workers are forked, and scripts rely on passing them what cannot be pickled.
+        collate_fn=(lambda examples: collate(examples)) if sys.version_info < (3, 14) else collate,
+    )
     batches = [(inputs.to(device), labels.to(device)) for inputs, labels in loader]
 
     if job.compiles and rank == 0:

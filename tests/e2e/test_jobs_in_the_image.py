@@ -62,7 +62,7 @@ def test_compile_caches_outlast_a_run_and_a_killed_builds_lock_does_not(a100_ima
     ("entry_point", "status"),
     [
         (["env", "MORE=1"], "pass"),
-        (["/bin/bash", "-c", "echo welcome; exec $@", "--"], "pass"),
+        (["/bin/bash", "-c", 'echo welcome; exec "$@"', "--"], "pass"),
         (["/bin/bash"], "skip"),
         (["sleep", "infinity"], "skip"),
         (["/bin/sh", "-c", 'exec python -m json.tool "$@"', "--"], "skip"),

@@ -15,7 +15,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from ..check import Check, Failed, Skipped
+from ..check import Check, Failed, Skipped, Warned
 from ..protocol.plan import Plan
 from ..tools import check_folder, last_lines
 
@@ -25,10 +25,12 @@ _ARGUMENTS = r"\$\{?[@*]"
 # A script that runs its arguments as the command, where others pass them to a program of their own.
 _RUNS_ITS_ARGUMENTS = rf"""(?m)(^|[;&|]|\b(exec|eval|then|else)\s|\s-c\s)\s*["']?{_ARGUMENTS}"""
 _PACKAGES = ("torch", "deepspeed")
+_WITH_A_SPACE = "two words"
 _TELL_STATE = f"""
 import importlib.util, json, os, resource, sys
 state = dict(
     python=sys.executable,
+    arguments=sys.argv[2:],
     packages=[getattr(importlib.util.find_spec(name), "origin", None) for name in {_PACKAGES}],
     variables=dict(os.environ),
     folder=os.getcwd(),
@@ -65,6 +67,9 @@ def entry_point(plan: Plan) -> str:
             detail = f"{shown} leads to {state['python']}, whose {name} is {there or 'missing'}"
             raise Failed(f"{detail}; without it, {name} is {here or 'missing'}", "entry-point-other-python")
     told.rename(_state_file())
+    if state["arguments"] != [_WITH_A_SPACE]:
+        detail = f"{shown} turns the argument {_WITH_A_SPACE!r} into {state['arguments']}"
+        raise (Failed if plan.has_lock else Warned)(detail, "entry-point-broken")
     return f"{shown} runs its command, with {state['python']} and the same torch and DeepSpeed"
 
 
@@ -82,14 +87,14 @@ def _text_of(words: list[str]) -> str:
 
 
 def _enter(plan: Plan) -> tuple[str, Path]:
-    """The command has no spaces or quotes, which many an entry point would split or drop."""
+    """The command is in a file, so that it also gets through an entry point that splits its arguments."""
     folder = check_folder()
     (folder / "tell.py").write_text(_TELL_STATE)
     (folder / "command").write_text(
         f"touch {folder}/reached; python=$(command -v python || command -v python3) || echo no python is on PATH\n"
-        f'exec "$python" {folder}/tell.py {folder}/state.json\n'
+        f'exec "$python" {folder}/tell.py {folder}/state.json "$@"\n'
     )
-    command = [*(plan.entry_point or []), "/bin/sh", f"{folder}/command"]
+    command = [*(plan.entry_point or []), "/bin/sh", f"{folder}/command", _WITH_A_SPACE]
     with (folder / "output").open("w+", errors="replace") as output:
         try:
             subprocess.run(command, stdout=output, stderr=output, timeout=min(SECONDS_TO_START, plan.timeout / 2))

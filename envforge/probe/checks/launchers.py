@@ -10,8 +10,8 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
+from typing import Callable
 
 from .. import ordinary_job
 from ..check import Check, Failed, Skipped, Verdict
@@ -20,6 +20,7 @@ from ..tools import attempt, check_folder, last_lines, numbers
 from . import compilation, driver, kernels, launch, ops, pytorch, surroundings, targets, toolchain, training
 from .entry_point import job_check
 
+Flags = Callable[[Plan, int, int], "list[str]"]
 PACKAGE_OF = {"torchrun": "torch", "deepspeed": "deepspeed", "accelerate": "accelerate"}
 
 
@@ -47,17 +48,18 @@ def _prefix_of(python: str) -> str:
     return os.path.realpath(attempt(python, "-c", "import sys; print(sys.prefix)")[1].strip().rpartition("\n")[2])
 
 
-def _torchrun(cards: int, port: int) -> list[str]:
+def _torchrun(plan: Plan, cards: int, port: int) -> list[str]:
     by_address = [] if surroundings.resolves(socket.gethostname()) else ["--master_addr=127.0.0.1"]
     return [f"--nproc_per_node={cards or 2}", f"--master_port={port}", *by_address]
 
 
-def _deepspeed(cards: int, port: int) -> list[str]:
-    # With a hostfile it would start on other machines.
-    return [f"--hostfile={os.devnull}", f"--master_port={port}", *([] if cards else ["--num_gpus=1"])]
+def _deepspeed(plan: Plan, cards: int, port: int) -> list[str]:
+    # Where there is a network, a hostfile would start it on other machines.
+    alone = [] if plan.host_interfaces else [f"--hostfile={os.devnull}"]
+    return [*alone, f"--master_port={port}", *([] if cards else ["--num_gpus=1"])]
 
 
-def _accelerate(cards: int, port: int) -> list[str]:
+def _accelerate(plan: Plan, cards: int, port: int) -> list[str]:
     # A saved config could name other machines, or a cloud service.
     (config := check_folder() / "accelerate.yaml").write_text(
         f"distributed_type: '{'MULTI_GPU' if cards > 1 else 'NO'}'\nnum_processes: {cards or 1}\nnum_machines: 1\n"
@@ -66,7 +68,7 @@ def _accelerate(cards: int, port: int) -> list[str]:
     return ["launch", f"--config_file={config}"]
 
 
-def job(launcher: str, flags: Callable[[int, int], list[str]], plan: Plan) -> str:
+def job(launcher: str, flags: Flags, plan: Plan) -> str:
     if PACKAGE_OF[launcher] not in plan.facts.versions:
         raise Skipped(f"{launcher} is not installed")
     cards = len(plan.facts.gpus) if plan.facts.cards_fit and (plan.gpus_per_node or not plan.nodes) else 0
@@ -79,11 +81,11 @@ def job(launcher: str, flags: Callable[[int, int], list[str]], plan: Plan) -> st
     script = ordinary_job.write_script(check_folder(), ordinary_job.Job(bool(cards), trains, compiles))
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    status = _run([launcher, *flags(cards, port), str(script)], _variables(plan, cards), plan.timeout * 0.8)
+    status = _run([launcher, *flags(plan, cards, port), str(script)], _variables(plan, cards), plan.timeout * 0.8)
     progress = ordinary_job.progress(check_folder())
     if status != 0 or not progress or not all(rank.finished for rank in progress):
         raise _failure(launcher, status, progress)
-    steps = ", ".join(step.doing for step in progress[0].steps[2:])
+    steps = ", ".join(step.doing for step in progress[0].steps[3:])
     return f"{len(progress)} rank(s) on {'GPUs' if cards else 'the CPU'}: {steps}"
 
 
@@ -132,7 +134,7 @@ def _shadowing_module(output: str) -> Path | None:
     return None
 
 
-def _through(launcher: str, flags: Callable[[int, int], list[str]], *earlier: Check) -> Check:
+def _through(launcher: str, flags: Flags, *earlier: Check) -> Check:
     conditions = (surroundings.HOME, surroundings.FOLDERS, surroundings.LIMITS, surroundings.TEXT)
     parts = (launch.SHM, launch.NETWORK, launch.CACHES, toolchain.COMPILER, compilation.TRITON, ops.PREBUILT)
     return job_check(

@@ -19,6 +19,8 @@ from ..tools import run
 from .entry_point import job_check
 
 GB = 1024**3
+# Mozilla's list has over a hundred.
+FEWEST_PUBLIC_AUTHORITIES = 20
 # By the variable that moves each: where a library writes, under the home folder.
 _CACHES = {
     "XDG_CACHE_HOME": "~/.cache",
@@ -143,6 +145,10 @@ def certificates(plan: Plan) -> str:
     count = count or len([*Path(paths.capath).glob("*.0")] if paths.capath else [])
     if not count:
         raise Failed(f"Python trusts no certificate: it finds none in {paths.openssl_cafile}", "certificates-missing")
+    if count < FEWEST_PUBLIC_AUTHORITIES:
+        # Whoever names a bundle of their own may mean to trust nothing else.
+        verdict = Failed if plan.has_lock and not os.environ.get("SSL_CERT_FILE") else Warned
+        raise verdict(f"Python trusts only {count} certificate(s), so most public hosts fail", "certificates-missing")
     if not system and not os.environ.get("SSL_CERT_FILE"):
         detail = f"there is no {_SYSTEM_BUNDLES[0]}, so clients in Rust and Go (hf_xet, wandb) cannot use TLS"
         raise (Failed if plan.has_lock else Warned)(detail, "certificates-missing")

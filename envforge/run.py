@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -13,7 +14,7 @@ from envforge.certificates import trusting
 from envforge.engine import Container, Engine, Mount, engine_named, labels_of
 from envforge.errors import ExternalError, InputError
 from envforge.image.additions import PROJECT_FOLDER, PROJECT_LABEL
-from envforge.image.context import CACHES_LABEL
+from envforge.image.context import CACHES_LABEL, ENTRY_POINT
 from envforge.progress import Progress
 from envforge.validate.launches import Launch, recall_launch
 from envforge.validate.options import LaunchOptions
@@ -114,6 +115,10 @@ def run_argv(
         return connected.run_argv(settings.container(image), command, terminal=terminal)
     if settings.project and PROJECT_LABEL not in labels_of(details):
         progress.note(f"{image} was built with no project: the checkout is at {PROJECT_FOLDER}, but is not installed.")
+    if (entry_point := details["Config"].get("Entrypoint")) and ENTRY_POINT not in entry_point:
+        progress.note(
+            f"The image's entry point is not used. To use it, start the command with: {shlex.join(entry_point)}"
+        )
     launch = recall_launch(connected.program, details["Id"])
     progress.note(_standing(image, launch, settings))
     if launch and launch.level != "failed":
@@ -137,8 +142,9 @@ def _with_room(engine: Engine, container: Container, plain: Container) -> Contai
         return container
     soft, hard = (int(limit) if limit.isdigit() else OPEN_FILES for limit in seen[:2])
     if soft < OPEN_FILES:
-        refused = hard < OPEN_FILES and engine.refusal(dataclasses.replace(plain, open_files=OPEN_FILES))
-        container = dataclasses.replace(container, open_files=hard if refused else OPEN_FILES)
+        wanted = (OPEN_FILES, max(OPEN_FILES, hard))
+        refused = hard < OPEN_FILES and engine.refusal(dataclasses.replace(plain, open_files=wanted))
+        container = dataclasses.replace(container, open_files=(hard, hard) if refused else wanted)
     if container.user and seen[2] == "none" and "HOME" not in container.inherited:
         container = dataclasses.replace(container, environment={"HOME": "/tmp", **container.environment})
     return container

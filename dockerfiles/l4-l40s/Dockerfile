@@ -116,7 +116,7 @@ ENV NVIDIA_VISIBLE_DEVICES="all" \
     PYTHONNOUSERSITE="1" \
     LANG="C.UTF-8"
 WORKDIR /workspace
-ENTRYPOINT ["/bin/sh", "/opt/envforge/share/envforge/enter.sh"]
+ENTRYPOINT ["/bin/bash", "/opt/envforge/share/envforge/enter.sh"]
 CMD ["bash"]
 
 # The lock, pip's guard against replacing the stack, the login shell's PATH and the start-up settings.

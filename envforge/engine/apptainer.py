@@ -51,7 +51,7 @@ def exec_argv(container: Container, command: Sequence[str], flags: Sequence[str]
     preparation = [
         f"unset {' '.join(_HOST_PYTHON)}",
         *(['ulimit -l "$(ulimit -Hl)"'] if container.unlimited_memlock else []),
-        *([f"ulimit -Sn {container.open_files} || exit"] if container.open_files else []),
+        *([f"ulimit -Sn {container.open_files[0]} || exit"] if container.open_files else []),
         *(f'[ -z "${{{name}+set}}" ] || export {_PREFIX}{name}="${name}"' for name in dict.fromkeys(inherited)),
     ]
     return [

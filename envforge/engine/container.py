@@ -31,7 +31,8 @@ class Container:
     shm_size: str | None = None
     gpus: bool = False
     unlimited_memlock: bool = False
-    open_files: int | None = None
+    open_files: tuple[int, int] | None = None
+    """The soft and the hard limit."""
     user: str | None = None
     read_only: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -154,7 +154,7 @@ class Docker(Engine):
             *(self.program, "run", "--rm", "--interactive", *(["--tty"] if terminal else [])),
             *([] if container.user else self._as_this_user()),
             *self.flags(container),
-            # As in validation, which does not run the image's entry point either.
+            # It may be a program of its own, which would take the command for its arguments.
             *("--entrypoint=", "--", container.image, *command),
         ]
 
@@ -168,7 +168,7 @@ class Docker(Engine):
             # An engine whose default runtime is NVIDIA's would otherwise act on the image's own variables.
             *(self.gpu_flags if container.gpus else ["--env", "NVIDIA_VISIBLE_DEVICES=void"]),
             *(["--ulimit", "memlock=-1"] if container.unlimited_memlock else []),
-            *([f"--ulimit=nofile={container.open_files}"] if container.open_files else []),
+            *([f"--ulimit=nofile={':'.join(map(str, container.open_files))}"] if container.open_files else []),
             *(f"--mount=type=volume,source={name},destination={path}" for name, path in container.volumes.items()),
             *(["--user", container.user] if container.user else []),
             *(["--read-only", "--tmpfs", "/tmp:exec"] if container.read_only else []),

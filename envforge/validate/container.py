@@ -8,7 +8,7 @@ import socket
 from collections.abc import Mapping
 from typing import Any
 
-from envforge.engine import Container, Engine, engine_named, labels_of
+from envforge.engine import Container, Docker, Engine, engine_named, labels_of
 from envforge.image.context import LOCK_PATH
 from envforge.lock import Lock
 from envforge.probe.checks.driver import own_device_files
@@ -40,7 +40,8 @@ def validate(
     # On a machine with no driver the refusal is no news.
     validation.plan.gpu_refusal = gpu_refusal if shutil.which("nvidia-smi") else ""
     validation.plan.host_gpus = own_device_files() if container.gpus else 0
-    validation.plan.entry_point = details["Config"].get("Entrypoint") or []
+    if isinstance(engine, Docker):
+        validation.plan.entry_point = details["Config"].get("Entrypoint") or []
     if container.network == "none":
         # A job has the eth0 of a container network, or this host's interfaces.
         validation.plan.host_interfaces = ["eth0", *(name for _, name in socket.if_nameindex())]

@@ -67,6 +67,7 @@ class Validation:
             # Naming other targets says that the cards here are not the point.
             cards_must_be_targets=not options.gpus,
             host_must_fit=not options.for_other_hosts,
+            python_was_named=bool(options.python),
             quick=options.quick,
             only=list(options.only),
             timeout=options.timeout,

@@ -7,7 +7,7 @@ from rehearsal_support import verdict
 
 
 def entering(script):
-    return {"entry_point": ["/bin/sh", "-c", f'{script}; exec "$@"', "sh"]}
+    return {"entry_point": ["/bin/sh", "-c", f'{script}; exec "$@"', "sh"], "has_lock": True}
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,8 @@ def entering(script):
     [
         ("true", "job.entry-point", ("pass", None)),
         ("exit 3", "job.entry-point", ("fail", "entry-point-broken")),
+        ("exec $@", "job.entry-point", ("fail", "entry-point-broken")),
+        ('"$@"; exit 0', "job.entry-point", ("fail", "entry-point-broken")),
         ("sleep 60", "job.entry-point", ("fail", "entry-point-broken")),
         ("echo Operation not permitted; exit 1", "job.entry-point", ("skip", None)),
         ("touch torch.py; export PYTHONPATH=$PWD", "job.entry-point", ("fail", "entry-point-other-python")),
@@ -47,11 +49,34 @@ def test_what_an_entry_point_does_reaches_the_job(probe, monkeypatch, tmp_path, 
     [
         (["/absent"], ("fail", "entry-point-broken")),
         (["sleep", "infinity"], ("skip", None)),
+        (["env", "A=1", "sleep", "infinity"], ("skip", None)),
+        (["/bin/sh", "-c", "export A=1; cd /tmp"], ("warn", "entry-point-broken")),
+        (["/bin/sh", "-c", '. /mounted/settings; exec "$@"', "sh"], ("warn", "entry-point-broken")),
         (["/bin/sh", "-c", 'echo "$@"', "sh"], ("skip", None)),
     ],
 )
 def test_an_entry_point_that_runs_no_command(probe, entry_point, expected):
     assert verdict(probe("job.entry-point", entry_point=entry_point), "job.entry-point") == expected
+
+
+def test_a_python_that_was_named_need_not_be_on_path(probe, monkeypatch):
+    monkeypatch.setenv("PATH", "/usr/bin")
+    assert verdict(probe("job.launchers"), "job.launchers") == ("fail", "launcher-broken")
+    assert verdict(probe("job.launchers", python_was_named=True), "job.launchers") == ("pass", None)
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("Invalid value for MY_SETTING", "variable-invalid"),
+        ("invalid usage (run with NCCL_DEBUG=INFO)", "rendezvous-fails"),
+    ],
+)
+def test_a_variable_is_blamed_only_for_its_value(probe, planted, monkeypatch, error, cause):
+    monkeypatch.setenv("MY_SETTING", "1")
+    monkeypatch.setenv("NCCL_DEBUG", "INFO")
+    planted("torch.distributed", f"def init_process_group(*_, **__): raise ValueError({error!r})")
+    assert probe("gloo.collectives")["gloo.collectives"].cause == cause
 
 
 def test_a_launcher_of_another_python(probe, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ import resource
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +22,10 @@ from ..tools import check_folder, last_lines
 
 SECONDS_TO_START = 60
 _WRAPPERS = r"(tini.*|dumb-init|catatonit|docker-init|env|gosu|su-exec|conda|mamba|micromamba|uv|pixi|poetry)"
+_PROGRAMS = r"python[\d.]*|torchrun|deepspeed|accelerate|jupyter.*|sleep|.*\.(py|sh)"
+_SETTING_UP = r"(export|source|\.|cd|set|unset|echo|ulimit|umask|mkdir|conda activate)\s|\w+=\S*$"
+# Changing the user, writing outside /tmp, or being the container's first process.
+_DENIED_HERE = "not permitted|no new privileges|read-only file system|as pid 1"
 _ARGUMENTS = r"\$\{?[@*]"
 # A script that runs its arguments as the command, where others pass them to a program of their own.
 _RUNS_ITS_ARGUMENTS = rf"""(?m)(^|[;&|]|\b(exec|eval|then|else)\s|\s-c\s)\s*["']?{_ARGUMENTS}"""
@@ -43,33 +48,31 @@ json.dump(state, open(sys.argv[1], "w"))
 
 def entry_point(plan: Plan) -> str:
     if not plan.entry_point:
-        raise Skipped("there is no entry point" if plan.entry_point == [] else "no image's entry point is known here")
-    shown, text = f"`{shlex.join(plan.entry_point)}`", _text_of(plan.entry_point)
-    if not shutil.which(plan.entry_point[0]):
-        raise Failed(
-            f"{plan.entry_point[0]} is missing or not executable, so no container starts", "entry-point-broken"
-        )
+        raise Skipped("there is no entry point" if plan.entry_point == [] else "no entry point is used or known here")
+    program, shown, text = plan.entry_point[0], f"`{shlex.join(plan.entry_point)}`", _text_of(plan.entry_point)
+    if not shutil.which(program):
+        raise Failed(f"{program} is missing or not executable, so no container starts", "entry-point-broken")
+    # Another maker's may be waiting for a mount, a secret or a network.
+    verdict = Failed if plan.has_lock and not plan.has_own_base else Warned
     own_program = Skipped(f"{shown} is a program of its own, and does not run the command that it is given")
-    if not re.search(_ARGUMENTS, text) and not re.fullmatch(_WRAPPERS, Path(plan.entry_point[0]).name):
-        raise own_program
-    output, told = _enter(plan)
-    if not told.exists():
-        # Such as changing the user, or being the container's first process.
-        if re.search("not permitted|as pid 1", output, re.IGNORECASE) and os.getuid() == 0:
+    if not re.search(_ARGUMENTS, text) and not _is_bare_wrapper(plan.entry_point):
+        raise verdict(f"{shown} runs no command", "entry-point-broken") if _only_sets_up(text) else own_program
+    status, output = _enter(plan.entry_point, min(SECONDS_TO_START, plan.timeout / 2))
+    if not (told := check_folder() / "state.json").exists():
+        if re.search(_DENIED_HERE, output, re.IGNORECASE):
             raise Skipped(f"{shown} needs rights that the checks give up: {last_lines(output)}")
         if not re.search(_RUNS_ITS_ARGUMENTS, text) and not (check_folder() / "reached").exists():
             raise own_program
-        raise Failed(f"{shown} does not lead to a working Python: {last_lines(output)}", "entry-point-broken")
+        raise verdict(f"{shown} does not lead to a working Python: {last_lines(output)}", "entry-point-broken")
     state = json.loads(told.read_bytes())
-    for name, there in zip(_PACKAGES, state["packages"]):
-        here = getattr(importlib.util.find_spec(name), "origin", None)
-        if (there and os.path.realpath(there)) != (here and os.path.realpath(here)):
-            detail = f"{shown} leads to {state['python']}, whose {name} is {there or 'missing'}"
-            raise Failed(f"{detail}; without it, {name} is {here or 'missing'}", "entry-point-other-python")
+    if difference := _other_package(state["packages"]):
+        detail = f"{shown} leads to {state['python']}, {difference}"
+        raise (Warned if plan.python_was_named else Failed)(detail, "entry-point-other-python")
     told.rename(_state_file())
     if state["arguments"] != [_WITH_A_SPACE]:
-        detail = f"{shown} turns the argument {_WITH_A_SPACE!r} into {state['arguments']}"
-        raise (Failed if plan.has_lock else Warned)(detail, "entry-point-broken")
+        raise verdict(f"{shown} turns the argument {_WITH_A_SPACE!r} into {state['arguments']}", "entry-point-broken")
+    if status == 0:
+        raise verdict(f"{shown} exits with 0 when its command fails", "entry-point-broken")
     return f"{shown} runs its command, with {state['python']} and the same torch and DeepSpeed"
 
 
@@ -77,8 +80,8 @@ ENTRY_POINT = Check("job.entry-point", entry_point, "entry-point-broken", own_ca
 
 
 def _text_of(words: list[str]) -> str:
-    """With that of each script among them."""
-    texts = list(words)
+    """That of each script among them, and of each word that is a line of shell."""
+    texts = [word for word in words if " " in word]
     for word in " ".join(words).split():
         with contextlib.suppress(OSError), Path(shutil.which(word) or word).open("rb") as file:
             start = file.read(100_000)
@@ -86,25 +89,43 @@ def _text_of(words: list[str]) -> str:
     return "\n".join(texts)
 
 
-def _enter(plan: Plan) -> tuple[str, Path]:
+def _is_bare_wrapper(words: list[str]) -> bool:
+    names = [Path(word).name for word in words]
+    return bool(re.fullmatch(_WRAPPERS, names[0])) and not any(re.fullmatch(_PROGRAMS, name) for name in names)
+
+
+def _only_sets_up(text: str) -> bool:
+    commands = [part.strip() for part in re.split(r"\n|;|&&", re.sub(r"(?m)^\s*#.*", "", text)) if part.strip()]
+    return bool(commands) and all(re.match(_SETTING_UP, command) for command in commands)
+
+
+def _other_package(origins: list[str | None]) -> str | None:
+    for name, there in zip(_PACKAGES, origins):
+        here = getattr(importlib.util.find_spec(name), "origin", None)
+        if (there and os.path.realpath(there)) != (here and os.path.realpath(here)):
+            return f"whose {name} is {there or 'missing'}; without it, {name} is {here or 'missing'}"
+    return None
+
+
+def _enter(words: list[str], timeout: float) -> tuple[int | None, str]:
     """The command is in a file, so that it also gets through an entry point that splits its arguments."""
     folder = check_folder()
     (folder / "tell.py").write_text(_TELL_STATE)
     (folder / "command").write_text(
         f"touch {folder}/reached; python=$(command -v python || command -v python3) || echo no python is on PATH\n"
-        f'exec "$python" {folder}/tell.py {folder}/state.json "$@"\n'
+        f'"$python" {folder}/tell.py {folder}/state.json "$@"; exit 3\n'
     )
-    command = [*(plan.entry_point or []), "/bin/sh", f"{folder}/command", _WITH_A_SPACE]
+    command, status = [*words, "/bin/sh", f"{folder}/command", _WITH_A_SPACE], None
     with (folder / "output").open("w+", errors="replace") as output:
         try:
-            subprocess.run(command, stdout=output, stderr=output, timeout=min(SECONDS_TO_START, plan.timeout / 2))
-        except subprocess.TimeoutExpired as expired:
-            print(f"it is still running after {expired.timeout:g} s", file=output)
+            status = subprocess.run(command, stdout=output, stderr=output, timeout=timeout).returncode
+        except subprocess.TimeoutExpired:
+            print(f"it is still running after {timeout:g} s", file=output)
         except OSError as error:
             detail = f"{command[0]} cannot be run ({error.strerror}): look at its first line, and its line endings"
             raise Failed(detail, "entry-point-broken") from error
         output.seek(0)
-        return output.read(), folder / "state.json"
+        return status, output.read()
 
 
 def _state_file() -> Path:
@@ -135,4 +156,8 @@ def _as_a_job(function: Callable[[Plan], str], plan: Plan) -> str:
         os.umask(state["umask"])
         for kind, limits in enumerate(state["limits"]):
             resource.setrlimit(kind, limits)
+    folder = str(Path(sys.executable).parent)
+    if plan.python_was_named and folder not in os.environ.get("PATH", "").split(os.pathsep):
+        # As activating it would.
+        os.environ["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", "")])
     return function(plan)

@@ -20,7 +20,7 @@ from .packages import canonical, distributions, recorded_paths
 
 # What wheels ship beside their package by mistake.
 _STRAYS = re.compile(r"_.*|tests?|testing|docs?|examples?|benchmarks?|scripts?|tools|setup|conftest|build|utils")
-_NEEDS_A_GPU = re.compile(r"libcuda\.so|libnvidia-|NVIDIA driver|[Nn]o CUDA|No GPU|0 active drivers|CUDA driver|NVML")
+_NEEDS_A_GPU = re.compile(r"libcuda\.so|libnvidia-|(NVIDIA|CUDA) driver|[Nn]o CUDA|\bGPUs?\b|0 active drivers|NVML")
 
 
 def requested(plan: Plan) -> str:

@@ -56,7 +56,11 @@ def _torchrun(plan: Plan, cards: int, port: int) -> list[str]:
 def _deepspeed(plan: Plan, cards: int, port: int) -> list[str]:
     # Where there is a network, a hostfile would start it on other machines.
     alone = [] if plan.host_interfaces else [f"--hostfile={os.devnull}"]
-    return [*alone, f"--master_port={port}", *([] if cards else ["--num_gpus=1"])]
+    return [
+        *alone,
+        f"--master_port={port}",
+        *([] if 0 < cards == len(plan.facts.gpus) else [f"--num_gpus={cards or 1}"]),
+    ]
 
 
 def _accelerate(plan: Plan, cards: int, port: int) -> list[str]:
@@ -71,7 +75,11 @@ def _accelerate(plan: Plan, cards: int, port: int) -> list[str]:
 def job(launcher: str, flags: Flags, plan: Plan) -> str:
     if PACKAGE_OF[launcher] not in plan.facts.versions:
         raise Skipped(f"{launcher} is not installed")
-    cards = len(plan.facts.gpus) if plan.facts.cards_fit and (plan.gpus_per_node or not plan.nodes) else 0
+    cards = (
+        len(plan.facts.gpus[: plan.gpus_per_node or None])
+        if plan.facts.cards_fit and (plan.gpus_per_node or not plan.nodes)
+        else 0
+    )
     version = plan.facts.versions["deepspeed"]
     trains = bool(cards) or numbers(version) >= numbers(training.FIRST_WITH_GLOO)
     if launcher == "deepspeed" and not trains:
@@ -94,6 +102,9 @@ def _variables(plan: Plan, cards: int) -> dict[str, str]:
     variables = dict(os.environ)
     if plan.host_interfaces:
         variables.update({name: "lo" for name in launch.INTERFACE_VARIABLES if name in variables})
+    if not cards:
+        # Before 0.16, DeepSpeed's launcher otherwise counts CPUs with numactl, and finds none without it.
+        variables.setdefault("LOCAL_SIZE", "1")
     if not cards and (plan.facts.driver or plan.facts.gpus or "DS_ACCELERATOR" in variables):
         variables.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
     return variables

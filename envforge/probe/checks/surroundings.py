@@ -36,6 +36,7 @@ _CACHES = {
     "WANDB_DIR": "",
     "WANDB_CACHE_DIR": "",
 }
+_OF_MODELS = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TRANSFORMERS_CACHE", "TORCH_HOME")
 # What it limits, the least that a job can do with, and the least that is comfortable.
 _LIMITS = {
     resource.RLIMIT_NOFILE: ("open files", 1024, 4096, "open-files-too-low"),
@@ -73,7 +74,11 @@ def home(plan: Plan) -> str:
     for variable, usual in _CACHES.items():
         places[variable] = os.environ.get(variable) or usual.format(**places)
         if places[variable]:
-            _expect_writable(Path(places[variable]).expanduser(), f"the folder for {variable}", "cache-not-writable")
+            # Weights that are baked in, or shared by a site, are only read.
+            cache = Path(places[variable]).expanduser()
+            filled = variable in _OF_MODELS and os.access(cache, os.R_OK) and any(cache.glob("*"))
+            verdict = Warned if filled else Failed
+            _expect_writable(cache, f"the folder for {variable}", "cache-not-writable", verdict)
     try:
         name = getpass.getuser()
     except (KeyError, OSError) as error:
@@ -99,10 +104,10 @@ FOLDERS = job_check("job.folders", folders, "tmp-not-writable")
 
 
 def limits(plan: Plan) -> str:
-    warnings = []
+    warnings, maybe_a_login_node = [], plan.entry_point is None and not plan.nodes
     for kind, (what, least, comfortable, cause) in _LIMITS.items():
         limit = resource.getrlimit(kind)[0]
-        if 0 <= limit < least:
+        if 0 <= limit < least and (kind == resource.RLIMIT_NOFILE or not maybe_a_login_node):
             raise Failed(f"a job is limited to {limit:,} {what}", cause)
         if 0 <= limit < comfortable:
             warnings.append(Warned(f"a job is limited to {limit:,} {what}, which is little for a large one", cause))

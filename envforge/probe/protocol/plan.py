@@ -35,10 +35,13 @@ class Plan:
     locked_ops: list[str] = field(default_factory=list)
     has_own_steps: bool = False
     """Whether the user's template block built a part of the image, and may have patched its files."""
+    has_own_base: bool = False
+    """Whether the user chose the base image, and with it the entry point."""
+    python_was_named: bool = False
     requested: list[str] = field(default_factory=list)
     """The packages that the user asked for by name."""
     entry_point: list[str] | None = None
-    """The image's. None where there is no image, or only the cluster has it."""
+    """The image's. None where there is no image, or its entry point is not used, or only the cluster has it."""
     cards_must_be_targets: bool = False
     host_must_fit: bool = True
     """False on a build machine, whose driver and cards are not the fleet's."""
@@ -91,3 +94,4 @@ class Plan:
         self.cpu = self.cpu or stack["cpu"]
         self.requested = [re.split(r"[^\w.-]", text)[0] for text in asked]
         self.has_own_steps = bool(declared.get("template"))
+        self.has_own_base = bool(lock["request"].get("base_image"))

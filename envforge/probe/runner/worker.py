@@ -49,8 +49,10 @@ def work(check: Check, plan: Plan, folder: Path, process: int, group: Group, tim
 
 
 def _names_a_variable(error: str, variables: set[str]) -> bool:
-    """Libraries name a variable whose value they refuse. They also name these when something else is missing."""
-    return bool(set(re.findall(r"[A-Z]+_[A-Z_0-9]+", error)) & variables - {"CUDA_HOME", "LD_LIBRARY_PATH"})
+    """Libraries name a variable whose value they refuse. They also name these as advice."""
+    advice = {"CUDA_HOME", "LD_LIBRARY_PATH", "NCCL_DEBUG", "CUDA_LAUNCH_BLOCKING", "PYTORCH_CUDA_ALLOC_CONF"}
+    refusing = [line for line in error.splitlines() if re.search("(?i)invalid|unknown|must be|expected|unrecog", line)]
+    return bool(set(re.findall(r"[A-Z]+_[A-Z_0-9]+", " ".join(refusing))) & variables - advice)
 
 
 def _detach(log: Path) -> None:

@@ -141,10 +141,10 @@ def _with_room(engine: Engine, container: Container, plain: Container) -> Contai
         # An image with no shell may still run its own program.
         return container
     soft, hard = (int(limit) if limit.isdigit() else OPEN_FILES for limit in seen[:2])
-    if soft < OPEN_FILES:
-        wanted = (OPEN_FILES, max(OPEN_FILES, hard))
-        refused = hard < OPEN_FILES and engine.refusal(dataclasses.replace(plain, open_files=wanted))
-        container = dataclasses.replace(container, open_files=(hard, hard) if refused else wanted)
+    for limits in ((OPEN_FILES, max(OPEN_FILES, hard)), (min(OPEN_FILES, hard), hard)):
+        if soft < limits[0] and not engine.refusal(dataclasses.replace(plain, open_files=limits)):
+            container = dataclasses.replace(container, open_files=limits)
+            break
     if container.user and seen[2] == "none" and "HOME" not in container.inherited:
         container = dataclasses.replace(container, environment={"HOME": "/tmp", **container.environment})
     return container

@@ -26,16 +26,21 @@ def dockerfile(healthy, fault):
     return "\n".join([f"FROM {healthy}", run, *variables, fault.get("then", "")])
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.long] if "long" in fault else []) for name, fault in FAULTS.items()]
-)
-def test_the_fault_is_caught_with_its_cause(name, request, build_dockerfile, ds_report_of):
+def cases():
+    """Each under the check that finds it. The long run also tries all the quick ones, which must blame nothing else."""
+    for name, fault in FAULTS.items():
+        yield pytest.param(name, f"--only={fault['found_by']}", marks=[pytest.mark.long] * ("long" in fault), id=name)
+        if "slow" not in fault:
+            yield pytest.param(name, "--quick", marks=pytest.mark.long, id=f"{name}-quick")
+
+
+@pytest.mark.parametrize(("name", "scope"), list(cases()))
+def test_the_fault_is_caught_with_its_cause(name, scope, request, build_dockerfile, ds_report_of):
     fault = FAULTS[name]
     healthy = request.getfixturevalue("hand_written_image" if fault.get("on") == "hand-written" else "a100_image")
     image, flags = build_dockerfile(dockerfile(healthy, fault), HERE), fault.get("flags", [])
-    scope = ["--only", fault["only"]] if "only" in fault else ["--quick"]
     timeout = ["--timeout", fault["timeout"]] if "timeout" in fault else []
-    report = run_envforge("validate", image, *scope, *flags, *timeout, "--json", code=1).json
+    report = run_envforge("validate", image, scope, *flags, *timeout, "--json", code=1).json
     failures = failures_of(report)
     failed = [check for check in report["checks"] if check["status"] == "fail"]
     assert set(failures.values()) - set(fault.get("also", [])) == {fault["cause"]}, [
@@ -43,7 +48,7 @@ def test_the_fault_is_caught_with_its_cause(name, request, build_dockerfile, ds_
     ]
     assert report["level"] == "failed"
     assert all(check["detail"] and check["fix"] for check in failed)
-    if table := os.environ.get("FAULT_TABLE"):
+    if (table := os.environ.get("FAULT_TABLE")) and scope != "--quick":
         found_by = ", ".join(f"`{check}`" for check, cause in failures.items() if cause == fault["cause"])
         said = compare(ds_report_of(healthy), ds_report_of(image, *flags))
         with Path(table).open("a") as rows:

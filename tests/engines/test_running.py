@@ -80,20 +80,20 @@ def test_with_no_network_the_hosts_own_name_has_an_address(anyone):
     assert anyone.run("--network", "none", "--", "python3", "-c", script).stdout == "127.0.0.1\n"
 
 
-@pytest.mark.parametrize("name", ["podman", "apptainer"])
+@pytest.mark.parametrize("name", ["ordinary podman", "ordinary apptainer"])
 def test_the_limit_on_open_files_is_raised(users, name):
     """These two pass the user's own limits on, as Docker does its daemon's."""
     user = users(name)
     conf = Path(user.environment.get("CONTAINERS_CONF", user.folder / "unused.conf"))
     low = user.new_folder() / "containers.conf"
     low.write_text(conf.read_text().replace("[]", '["nofile=1024:4096"]') if conf.exists() else "")
-    run = [user.program, "run", f"--engine={name}", user.image, "--", "sh", "-c", "ulimit -Sn"]
+    run = [user.program, "run", f"--engine={user.engine}", user.image, "--", "sh", "-c", "ulimit -Sn"]
     ran = user.does("prlimit", "--nofile=1024:4096", *run, env={"CONTAINERS_CONF": str(low)})
     assert int(ran.stdout) >= 4096
 
 
 def test_a_user_with_no_account_gets_a_home(users):
-    users("ordinary docker").run("--user", "12345", "--", "sh", "-c", 'touch "$HOME/file"')
+    users("ordinary docker").run("--user", "12345", "--", "sh", "-c", 'echo >"$HOME/file"')
 
 
 def test_a_companys_certificate_is_trusted_beside_the_public_ones(anyone):

@@ -21,4 +21,4 @@ docker buildx build --quiet --builder "$(docker context show)" --network=host --
     ${SSL_CERT_FILE:+"--secret=id=ca,src=$SSL_CERT_FILE"} \
     --build-arg "IMAGE=$name-base" --tag "$name" . >/dev/null
 shift
-docker run --rm --init --network=none --shm-size=8g --env NVIDIA_VISIBLE_DEVICES=void "$name" python rehearse.py "$@"
+docker run --rm --init --network=none --hostname=localhost --shm-size=8g --env NVIDIA_VISIBLE_DEVICES=void "$name" python rehearse.py "$@"

@@ -13,19 +13,9 @@ from envforge.probe.checks import DECLARED
 from envforge.probe.checks.launchers import PACKAGE_OF
 
 ENVFORGE = [sys.executable, "-m", "envforge"]
-ON_THE_CPU = (
-    "packages",
-    "launch",
-    "torch",
-    "libraries",
-    "toolchain",
-    "deepspeed",
-    "ops",
-    "gloo",
-    "config",
-    "user",
-    "job",
-)
+ON_THE_CPU = ("packages", "launch", "torch", "libraries", "toolchain", "deepspeed", "ops", "gloo", "config", "user")
+# tests/e2e starts a job on the CPU under the other two launchers.
+OF_A_JOB = ("job.certificates", "job.imports", "job.accelerate")
 ON_GPUS = ("gpu", "nccl")
 ON_A_CLUSTER = ("gloo.pairs", "nccl.pairs", "nccl.transport", "cluster.efa")
 
@@ -51,9 +41,9 @@ def test_the_cpu_validation_with_no_stand_in(tmp_path):
     del bare["STAND_IN_NAME"]
     (tmp_path / "ds.json").write_text('{"zero_optimization": {"stage": 2}}')
     flags = (f"--gpu=sm{os.environ['STAND_IN_SM']}", f"--deepspeed-config={tmp_path}/ds.json", "--check=true")
-    report, checks = report_of("doctor", *flags, env=bare)
+    report, checks = report_of("doctor", *flags, only=ON_THE_CPU + OF_A_JOB + ON_GPUS, env=bare)
     assert {check["status"] for id, check in checks.items() if id.startswith(ON_GPUS)} == {"skip"}
-    assert set(not_passed(checks, *ON_THE_CPU)) <= {
+    assert set(not_passed(checks, *ON_THE_CPU, "job")) <= {
         "packages.lock",
         "packages.extensions",
         "launch.memlock",
@@ -137,6 +127,16 @@ def test_one_card_takes_two_ranks_and_counts_as_one(machine):
     assert {checks[id]["detail"].partition(":")[0] for id in only[:2]} == {"2 nccl ranks sharing one card"}
     assert (report["hardware"]["nccl_ranks"], len(report["hardware"]["gpus"])) == (1, 1)
     assert "2 NCCL ranks sharing one card" in report["summary"]
+
+
+def test_a_secret_is_masked_where_the_checks_run():
+    """Also those that no --env names, as a Kubernetes Secret's are."""
+    secrets = {"HF_TOKEN": "hf_Zq7xW3kPv9Lm2RtB5nYc8HdF", "DATABASE_PASSWORD": "only letters"}
+    _, checks = report_of(
+        "doctor", "--check=env; false", "--env=OTHER=Kp4Xw9Zr2Tb7Qm", only=["user"], code=1, env=os.environ | secrets
+    )
+    assert all(f"{name}=***\n" in checks["user.1"]["log"] for name in (*secrets, "OTHER"))
+    assert "STAND_IN_NAME=NVIDIA" in checks["user.1"]["log"]
 
 
 def test_a_node_that_fails_and_then_dies_is_named(tmp_path):

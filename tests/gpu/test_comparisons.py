@@ -19,7 +19,9 @@ def apart(probe, monkeypatch):
 
     def run(function, needs=()):
         with monkeypatch.context() as patch:
-            patch.setattr(checks, "DECLARED", [*checks.DECLARED, Check("test.it", function, needs=needs)])
+            patch.setattr(
+                checks, "DECLARED", [*checks.DECLARED, Check("test.it", function, "unrecognised-failure", needs=needs)]
+            )
             result = probe("test.it")["test.it"]
         assert "Traceback" not in (result.log or "")
         return result

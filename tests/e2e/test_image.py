@@ -155,7 +155,7 @@ def test_a_users_config_and_smoke_test_join_the_report(a100_image, tmp_path):
     (tmp_path / "ds.json").write_text(json.dumps(config))
     flags = ("--deepspeed-config", tmp_path / "ds.json", "--check", "deepspeed --help", "--only=config", "--only=user")
     report = run_envforge("validate", a100_image, *flags, "--json", code=1).json
-    assert failures_of(report) == {"config.zero": "deepspeed-config-invalid"}
+    assert failures_of(report) == dict.fromkeys(("config.zero", "config.keys"), "deepspeed-config-invalid")
     assert checks_of(report)["user.1"]["status"] == checks_of(report)["config.precision"]["status"] == "pass"
 
 

@@ -63,13 +63,13 @@ def processes_beside(pid):
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if (entry / "ns/net").readlink() == own:
-                yield int(entry.name), (entry / "cwd").readlink()
+                yield int(entry.name), (entry / "fd/1").readlink()
 
 
 def rank_of(check, pid):
-    """A rank of a running check, by its working folder."""
+    """A rank of a running check, by the folder of its log."""
     return eventually(
-        lambda: next((p for p, folder in processes_beside(pid) if folder.name == check), None), check, 900
+        lambda: next((p for p, log in processes_beside(pid) if log.parent.name == check), None), check, 900
     )
 
 

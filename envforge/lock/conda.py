@@ -18,7 +18,8 @@ from envforge.lock.model import CondaPackage
 from envforge.resolve import Stack
 from envforge.text import redact
 
-_TOOLS = ("binutils", "libaio", "rdma-core", "git", "make", "curl", "procps-ng", "less", "py-spy")
+_TOOLS = ("binutils", "libaio", "rdma-core", "git", "make", "curl")
+_FOR_A_HUNG_JOB = ("procps-ng", "less", "py-spy")
 # The `_<subdir>` packages unpack under targets/, off the load path, so torch's libcudart stays the only one.
 _NVCC = ("cuda-nvcc-tools", "cuda-cuobjdump", "cuda-nvcc-dev_{subdir}", "cuda-cudart-dev_{subdir}")
 _IN_TORCH_WHEELS = ("pytorch", "libtorch", "nccl", "libcudnn", "libcublas", "cuda-cudart", "cudatoolkit")
@@ -99,10 +100,12 @@ async def _solve(
     names = [package.name for package in keep]
     published = await gateway.query([channel], subdirs, names, recursive=False) if keep else []
     kept = {package.sha256 for package in keep}
+    # A toolchain that was locked without them stays as it is.
+    inspecting = [name for name in _FOR_A_HUNG_JOB if name in names or not keep]
     host = {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}
     return await rattler.solve(
         [channel],
-        [*toolchain_specs(stack, glibc), *map(rattler.MatchSpec, extras)],
+        [*toolchain_specs(stack, glibc), *inspecting, *map(rattler.MatchSpec, extras)],
         gateway=gateway,
         platforms=subdirs,
         locked_packages=[r for records in published for r in records if r.sha256 and r.sha256.hex() in kept],

@@ -133,9 +133,6 @@ def test_an_index_that_refuses_the_login_is_named_and_the_lock_is_kept(
 def test_conda_extras_leave_the_toolchain_alone_and_replace_no_wheel(saved_lock):
     locked = lock(saved_lock.request.replace(conda="jq>=1.7"), previous=saved_lock)
     assert "jq" in {package.name for package in locked.conda if package.group == "user"}
-    # The saved lock lacks tools that images have since gained, and any new lock adds those.
-    without = lock(saved_lock.request.replace(apt="jq"), previous=saved_lock)
-    assert set(saved_lock.conda) <= set(without.conda)
-    assert render(locked).files["packages/conda.txt"] == render(without).files["packages/conda.txt"]
+    assert render(locked).files["packages/conda.txt"] == render(saved_lock).files["packages/conda.txt"]
     with pytest.raises(NoStackError, match=r"second copy .*numpy"):
         lock(saved_lock.request.replace(conda="numpy"), previous=saved_lock)

@@ -10,13 +10,14 @@ from pathlib import Path
 from envforge.errors import InputError
 from envforge.inputs.formats import ENVIRONMENTS, format_by_name
 from envforge.inputs.requirement_files import LIST_FOLDER, read_as_pip
-from envforge.support.files import read_loosely
+from envforge.support.files import MAX_INPUT_BYTES, read_loosely
 
 _PIP_NAME = re.compile(r"(.*(requirement|constraint|freeze).*|reqs?([-_.].*)?)\.(txt|in|lock|pip)|spec-file\.txt")
 _CONDA_LIST = re.compile(r"^(@EXPLICIT|\w[\w.-]*=[^=\s]+=\w\S*\s*$)", re.MULTILINE)
 _ENVIRONMENT = re.compile(r"""^["']?dependencies["']? *:(?:\s|#.*\n)*(\[|-(?! +\w+: +\w))""", re.MULTILINE)
 _NOT_SEARCHED = re.compile(r"\..*|docs?|tests?|node_modules|venv|build|dist|.*\.egg-info")
-_MAX_SEARCHED_BYTES = 256 * 1024
+# A larger YAML file is data, and no environment.
+_MAX_YAML_BYTES = 256 * 1024
 _FOR_GPUS = re.compile(r"gpu|cuda|cu1[0-9]|linux|train|deepspeed")
 _FOR_OTHER_WORK = re.compile(
     r"(?<![a-z])(cpu|mac|macos|osx|mps|m1|win|windows|rocm|amd|npu|xpu|tpu"
@@ -50,7 +51,7 @@ def files_one_folder_down(folder: Path) -> list[Path]:
 
 def names_deepspeed(path: Path) -> bool:
     """A file that cannot be read does not, and stops nothing: nobody asked for it."""
-    return "deepspeed" in _text(path).lower()
+    return "deepspeed" in _text(path, MAX_INPUT_BYTES).lower()
 
 
 def build_files(folder: Path) -> str:
@@ -98,9 +99,9 @@ def _lists_dependencies(path: Path, in_list_folder: bool) -> bool:
     return (path.stem == "environment" and "dependencies" in _text(path)) or bool(_ENVIRONMENT.search(_text(path)))
 
 
-def _text(path: Path) -> str:
+def _text(path: Path, limit: int = _MAX_YAML_BYTES) -> str:
     try:
-        return read_as_pip(path).replace("\r", "") if path.stat().st_size <= _MAX_SEARCHED_BYTES else ""
+        return read_as_pip(path).replace("\r", "") if path.stat().st_size <= limit else ""
     except InputError:
         return "dependencies"
 

@@ -73,6 +73,12 @@ def test_a_list_is_named_unless_the_build_may_read_it(write):
     assert read().warnings[0].startswith("not read: requirements.txt, train/requirements.txt. ")
 
 
+def test_a_long_list_one_folder_down_is_named_too(write):
+    hashed = "six==1.17.0" + f" --hash=sha256:{'0' * 64}" * 5000
+    write({"requirements.txt": "idna", "train/requirements.txt": f"{hashed}\ndeepspeed"})
+    assert read().warnings[0].startswith("not read: train/requirements.txt. ")
+
+
 def test_an_option_with_two_equals_signs_does_not_make_a_conda_list(write):
     write({"requirements.txt": "--find-links=http://127.0.0.1:1/wheels?sig=abc\nsix==1.16.0"})
     inputs = read()

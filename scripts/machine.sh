@@ -3,7 +3,14 @@
 
 REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 ENGINE_RUN=${ENVFORGE_ENGINE_RUN:-/run/envforge-engine}
-ENGINE_DATA=${ENVFORGE_ENGINE_DATA:-/var/lib/envforge-engine}
+# The image store of a private engine: classic or containerd. Neither sees the other's images.
+ENGINE_STORE=${ENVFORGE_ENGINE_STORE:-classic}
+case $ENGINE_STORE in
+classic) ENGINE_DATA=${ENVFORGE_ENGINE_DATA:-/var/lib/envforge-engine} ;;
+containerd) ENGINE_DATA=${ENVFORGE_ENGINE_DATA:-/var/lib/envforge-engine-containerd} ;;
+*) echo "error: ENVFORGE_ENGINE_STORE must be classic or containerd." >&2 && exit 2 ;;
+esac
+NEWER_DOCKER=/var/cache/envforge-docker
 PRIVATE_HOST=unix://$ENGINE_RUN/docker.sock
 STARTED_ENGINE=
 
@@ -64,9 +71,21 @@ start_engine() {
     fi
     say "No engine answers: starting a private one, with its data in $ENGINE_DATA"
     mkdir -p "$ENGINE_RUN"
+    local dockerd=(dockerd)
+    if [ "$ENGINE_STORE" = containerd ]; then
+        echo '{"features": {"containerd-snapshotter": true}}' >"$ENGINE_RUN/daemon.json"
+        if [ "$(dockerd --version | grep -oE '[0-9]+' | head -n 1)" -lt 26 ]; then
+            [ -d "$NEWER_DOCKER" ] || unpack_newer_docker
+            dockerd=(env "PATH=$NEWER_DOCKER/usr/sbin:$NEWER_DOCKER/usr/bin:$PATH" dockerd)
+        fi
+        # It would keep its images in the machine's own containerd, if it could see that one's socket.
+        mkdir -p /run/containerd
+        dockerd=(unshare --mount --propagation slave sh -c 'mount -t tmpfs tmpfs /run/containerd && exec "$@"' sh
+            "${dockerd[@]}" --config-file "$ENGINE_RUN/daemon.json")
+    fi
     STARTED_ENGINE=yes
     # With no bridge and no rules, it leaves this machine's network as it is.
-    setsid dockerd --host "$PRIVATE_HOST" --data-root "$ENGINE_DATA" --exec-root "$ENGINE_RUN/exec" \
+    setsid "${dockerd[@]}" --host "$PRIVATE_HOST" --data-root "$ENGINE_DATA" --exec-root "$ENGINE_RUN/exec" \
         --pidfile "$ENGINE_RUN/pid" --iptables=false --ip-forward=false --ip-masq=false --bridge=none \
         </dev/null >"$ENGINE_RUN/log" 2>&1 &
     for _ in $(seq 120); do
@@ -76,6 +95,26 @@ start_engine() {
     tail "$ENGINE_RUN/log" >&2
     fail "the engine did not start. Its log is $ENGINE_RUN/log"
 }
+
+# Debian 13's Docker 26 runs on Debian 12, with Debian 12's runc. It is unpacked, and apt's own settings are not touched.
+unpack_newer_docker() (
+    say "Unpacking Debian 13's Docker in $NEWER_DOCKER"
+    work=$(mktemp -d "$NEWER_DOCKER.XXXX")
+    trap 'rm -rf "$work"' EXIT
+    cd "$work" || exit
+    mkdir -p lists/partial
+    apt-get update -qq
+    # shellcheck disable=SC2016 # apt fills it in
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+    [ -n "$mirror" ] || fail "the containerd store needs Docker 26 or later. Install it, or set ENVFORGE_ENGINE_STORE=classic."
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >sources.list
+    apart=(-qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$work/lists"
+        -o "Dir::Cache=$work" -o APT::Sandbox::User=root)
+    apt-get "${apart[@]}" update
+    apt-get "${apart[@]}" download docker.io containerd
+    for package in *.deb; do dpkg-deb --extract "$package" root; done
+    mv root "$NEWER_DOCKER"
+)
 
 stop_engine() {
     local pid

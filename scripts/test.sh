@@ -3,6 +3,7 @@
 # Lints, checks types and runs the tests. It sets up what they need, and stops an engine that it started.
 # --quick leaves out the tests that need an engine, a registry or a package index.
 set -euo pipefail
+export ENVFORGE_ENGINE_STORE=${ENVFORGE_ENGINE_STORE:-containerd}
 # shellcheck source=scripts/machine.sh
 . "$(dirname "$0")/machine.sh"
 cd "$REPO"

@@ -4,8 +4,10 @@ import contextlib
 import functools
 import http.server
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -32,6 +34,26 @@ def docker_cli(*arguments, **options):
     done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+@contextlib.contextmanager
+def engine_with_store(store, *images):
+    """The DOCKER_HOST of a new private engine, which has only these images of the usual one."""
+    with tempfile.TemporaryDirectory(dir="/run") as run, tempfile.TemporaryDirectory() as data:
+        settings = {
+            "ENVFORGE_ENGINE_RUN": run,
+            "ENVFORGE_ENGINE_DATA": f"{data}/engine",
+            "ENVFORGE_ENGINE_STORE": store,
+        }
+        host = f"unix://{run}/docker.sock"
+        subprocess.run([REPO / "scripts/engine.sh", "start"], env=os.environ | settings, check=True)
+        try:
+            for image in images:
+                docker_cli("save", "--output", archive := f"{data}/image.tar", image)
+                docker_cli("--host", host, "load", "--input", archive)
+            yield host
+        finally:
+            subprocess.run([REPO / "scripts/engine.sh", "stop"], env=os.environ | settings, check=True)
 
 
 def checks_of(report):

@@ -27,57 +27,69 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=indexes \
 
 # Layers run from what changes least to what changes most. Nothing in this stage depends on the GPU family.
 FROM ${BASE_IMAGE} AS stack
-COPY --from=conda /opt/envforge /opt/envforge
+RUN --mount=from=conda,source=/opt/envforge,target=/tmp/conda --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    /tmp/conda/bin/python -BS /tmp/repeatable.py \
+    sh -c 'mkdir -p /opt/envforge && cp -a /tmp/conda/. /opt/envforge'
 ENV PATH=/opt/envforge/bin:/opt/cuda/bin:/usr/local/nvidia/bin:${PATH} \
     CUDA_HOME=/opt/cuda
 
 # cuDNN.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/cudnn.txt,target=/tmp/packages/cudnn.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/cudnn.txt
 
 # Dense and structured-sparse linear algebra.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/cublas.txt,target=/tmp/packages/cublas.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/cublas.txt
 
 # Solvers, sparse algebra and FFT.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/solvers.txt,target=/tmp/packages/solvers.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/solvers.txt
 
 # Collectives: the only NCCL in the image.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/nccl.txt,target=/tmp/packages/nccl.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/nccl.txt
 
 # The rest of CUDA.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/cuda.txt,target=/tmp/packages/cuda.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/cuda.txt
 
 # Triton.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/triton.txt,target=/tmp/packages/triton.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/triton.txt
 
 # torch.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/torch.txt,target=/tmp/packages/torch.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/torch.txt
 
 # What torch and DeepSpeed import, and the tools that build extensions.
 RUN --mount=from=installers,source=/installers,target=/installers --mount=source=packages/dependencies.txt,target=/tmp/packages/dependencies.txt \
-    --mount=type=secret,id=ca --mount=type=secret,id=indexes \
+    --mount=type=secret,id=ca --mount=type=secret,id=indexes --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     sh /installers/install-wheels.sh /tmp/packages/dependencies.txt
 
 # Makes one toolkit of nvcc and torch's own CUDA libraries, and tells gcc and the loader where things are.
-RUN --mount=source=build/link_toolchain.py,target=/tmp/link_toolchain.py \
+RUN --mount=source=build/link_toolchain.py,target=/tmp/link_toolchain.py --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
     python /tmp/link_toolchain.py --nvcc wheels
 
 # Certificates, an account for any user id, and folders that any user can write.
 RUN --mount=source=build/prepare_system.py,target=/tmp/prepare_system.py --mount=source=build/any_user.c,target=/tmp/any_user.c \
-    python /tmp/prepare_system.py
+    --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py python /tmp/prepare_system.py
 
 
 FROM stack AS ops
@@ -90,7 +102,7 @@ RUN --mount=from=installers,source=/installers,target=/installers --mount=source
 RUN --mount=source=build/build_deepspeed.py,target=/tmp/build_deepspeed.py \
     --mount=source=build/compile_together.py,target=/tmp/compile_together.py \
     --mount=source=build/compiling.py,target=/tmp/compiling.py --mount=type=secret,id=jobs --mount=type=secret,id=afresh \
-    --mount=type=cache,id=envforge-549512e4b5dc024b,target=/var/cache/compiled,sharing=locked \
+    --mount=type=cache,id=envforge-e74749e22414581c,target=/var/cache/compiled,sharing=locked \
     PYTHONHASHSEED=0 DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST="8.0;9.0" \
     python /tmp/build_deepspeed.py --sdist /sdist/*.tar.gz --output /wheels --march x86-64-v3 --simd __AVX256__ \
         --op fused_adam=DS_BUILD_FUSED_ADAM \
@@ -103,9 +115,9 @@ RUN --mount=source=build/build_deepspeed.py,target=/tmp/build_deepspeed.py \
 
 
 FROM stack AS image
-# The epoch makes the bytecode the same in every build.
-RUN --mount=from=ops,source=/wheels,target=/tmp/wheels \
-    SOURCE_DATE_EPOCH=315532800 pip install --isolated --no-cache-dir --no-index --no-deps --find-links /tmp/wheels deepspeed
+RUN --mount=from=ops,source=/wheels,target=/tmp/wheels --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py \
+    pip install --isolated --no-cache-dir --no-compile --no-index --no-deps --find-links /tmp/wheels deepspeed
 
 # NVIDIA's container runtime reads the NVIDIA_ variables. GKE mounts the driver at /usr/local/nvidia instead.
 ENV NVIDIA_VISIBLE_DEVICES="all" \
@@ -120,7 +132,8 @@ ENTRYPOINT ["/bin/bash", "/opt/envforge/share/envforge/enter.sh"]
 CMD ["bash"]
 
 # The lock, pip's guard against replacing the stack, the login shell's PATH and the start-up settings.
-COPY rootfs/ /
+RUN --mount=source=rootfs,target=/tmp/rootfs --mount=source=build/repeatable.py,target=/tmp/repeatable.py \
+    python -BS /tmp/repeatable.py cp -RP /tmp/rootfs/. /
 ENV UV_CONSTRAINT=/opt/envforge/share/envforge/constraints.txt
 LABEL org.opencontainers.image.title="DeepSpeed training environment" \
       org.opencontainers.image.description="DeepSpeed 0.20.3 on torch 2.16.0 and CUDA 13.2, for a100, h100" \
@@ -129,7 +142,7 @@ LABEL org.opencontainers.image.title="DeepSpeed training environment" \
       envforge.version="0.1.0" \
       envforge.lock="/opt/envforge/share/envforge/envforge.lock" \
       envforge.lock.sha256="9d7b0764a09c8b6826786d0a87c98e381badb2b508909f2ee895ea25cab0be4c" \
-      envforge.toolchain="549512e4b5dc024b" \
+      envforge.toolchain="e74749e22414581c" \
       envforge.caches="/var/cache/envforge" \
       envforge.gpus="a100,h100" \
       envforge.archs="8.0,9.0" \

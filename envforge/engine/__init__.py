@@ -6,14 +6,17 @@ import os
 
 from envforge.engine.apptainer import Apptainer
 from envforge.engine.base import Engine, Route, labels_of
-from envforge.engine.building import BuildJob
+from envforge.engine.building import COMPRESSION_LABEL, COMPRESSIONS, FIXED_DATE, BuildJob
 from envforge.engine.container import Container, Mount
 from envforge.engine.docker import Docker
 from envforge.engine.podman import Podman
 from envforge.errors import InputError
 
 __all__ = [
+    "COMPRESSIONS",
+    "COMPRESSION_LABEL",
     "ENGINES",
+    "FIXED_DATE",
     "Apptainer",
     "BuildJob",
     "Container",

@@ -76,6 +76,9 @@ class Engine(ABC):
     def check(cls, wishes: Container) -> None:
         """Raises `InputError` for a setting that the user chose and this engine cannot give. It needs no image."""
 
+    def require_zstd(self) -> None:  # noqa: B027 (most engines can)
+        """Raises `ExternalError` if it cannot pull layers that are compressed so."""
+
     def has_bridge(self) -> bool:
         """Without one, a container on the default network reaches nothing."""
         return True
@@ -120,8 +123,8 @@ class Engine(ABC):
             raise ExternalError(f"{self.program} {arguments[0]} failed: {error_text(answer.stderr)}")
         return answer.stdout.strip()
 
-    def _transfer(self, arguments: Sequence[str], name: str, progress: Progress, route: Route | None) -> None:
-        """A pull or a push of the image `name`."""
+    def _transfer(self, arguments: Sequence[str], name: str, progress: Progress, route: Route | None) -> str:
+        """A pull or a push of the image `name`. Returns the client's last line."""
         step, last = f"{arguments[0]} the image", ""
         trusted = {"SSL_CERT_FILE": str(route.ca_bundle)} if route and route.ca_bundle else {}
         progress.working(step)
@@ -135,6 +138,7 @@ class Engine(ABC):
                     f"{self.program} {arguments[0]} failed: {error_text(last)}", fix=self._cure(last, host)
                 )
         progress.finished(step, "done")
+        return last
 
     def _cure(self, error: str, host: str) -> str:
         if re.search(r"unauthori[sz]ed|authenticat|denied|no basic auth|\b40[13]\b", error, re.IGNORECASE):

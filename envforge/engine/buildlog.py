@@ -11,6 +11,7 @@ _LINE = re.compile(r"#(?P<number>\d+) (?P<text>.*)")
 _TITLE = re.compile(r"\[(?P<stage>[\w/ -]+?) +\d+/\d+\] (?P<instruction>.*)")
 _BUILDAH_STEP = re.compile(r"(\[\d+/\d+\] )?STEP (?P<place>\d+/\d+): (?P<instruction>.*)")
 _TROUBLE = re.compile(r"\b(error|fatal|FAILED|Killed|cause)\b|Error\b|^(E|Err):|No space left", re.IGNORECASE)
+_WRAPPERS = ("sh", "-c", "env", "online.sh", "python", "python3", "-BS", "repeatable.py")
 _LINES_KEPT, _LINES_SHOWN, _WIDTH = 400, 15, 300
 
 
@@ -55,6 +56,10 @@ class BuildLog:
         elif printed := re.fullmatch(r"\d+\.\d+ (.*)", text):
             step.output.append(printed[1])
         return step
+
+    @property
+    def used_a_cache(self) -> bool:
+        return any(step.outcome == "cached" for step in self._steps.values())
 
     @property
     def failure(self) -> Step:
@@ -102,6 +107,5 @@ def _title(text: str) -> str | None:
     words = [
         word.rstrip("/").rpartition("/")[2] or word for word in words if not re.match(r"--(mount|from)|\w+=", word)
     ]
-    words = [word for word in words if word not in ("sh", "online.sh", "python", "python3")]
-    command = " ".join(words).partition(" --")[0]
+    command = " ".join(word for word in words if word not in _WRAPPERS).partition(" --")[0].strip("' ")
     return f"{match['stage']}: {'copy ' if verb == 'COPY' else ''}{command}"

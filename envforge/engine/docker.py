@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from envforge.engine.base import Details, Engine, Route, error_text
-from envforge.engine.building import BuildJob
+from envforge.engine.building import COMPRESSION_LABEL, FIXED_DATE, BuildJob
 from envforge.engine.buildlog import BuildLog
 from envforge.engine.container import Container
 from envforge.errors import ExternalError
@@ -21,9 +25,16 @@ from envforge.support.processes import afterwards, running
 from envforge.support.progress import Progress
 
 # What envforge's own containers are started with: root keeps only its way into other users' files in the image.
-_UNPRIVILEGED = ("--cap-drop=ALL", "--cap-add=DAC_OVERRIDE", "--security-opt=no-new-privileges")
+_UNPRIVILEGED = ("--cap-drop=ALL", "--cap-add=DAC_OVERRIDE")
 # BuildKit gives these to RUN, and keeps them out of the image and its history.
 _PROXY_VARIABLES = [case(f"{kind}_proxy") for kind in ("http", "https", "no", "all") for case in (str.lower, str.upper)]
+
+
+class Pushed(NamedTuple):
+    """The manifest that a push ended with."""
+
+    digest: str
+    size: int
 
 
 class Docker(Engine):
@@ -62,14 +73,30 @@ class Docker(Engine):
             return details
         raise ExternalError(f"{image} is not in the engine and cannot be pulled: {error_text(answer.stderr)}", fix=fix)
 
-    def id_if_same(self, image: str, name: str) -> str | None:
-        """The id that `name` has, if its files and settings are the image's.
+    def registry_digest(self, image: str) -> str | None:
+        """None if it has never been in the repository that it is named for. The containerd store cannot tell."""
+        repository = re.sub(r":[^:/]*$", "", image)
+        known = (name.partition("@") for name in (self.inspect(image) or {}).get("RepoDigests") or ())
+        # An engine may add or drop `docker.io/library/`.
+        return next((d for name, _, d in known if f"/{name}".endswith(f"/{_short(repository)}")), None)
 
-        Docker's containerd store gives every build a new id, even one that came whole from the cache.
-        """
-        own, other = self.inspect(image), self.inspect(name)
-        same = own and other and all(own[part] == other[part] for part in ("RootFS", "Config"))
-        return str(other["Id"]) if other and same else None
+    @functools.cached_property
+    def has_containerd_store(self) -> bool:
+        """It compresses layers as it builds them, keeps both forms, and calls an image by its manifest's digest."""
+        return "io.containerd.snapshotter" in self._run("info", "--format", "{{.DriverStatus}}")
+
+    @property
+    def scratch_parent(self) -> Path | None:
+        """Where files for the client must be, if not in the usual temporary folder."""
+        if not self._is_snap:
+            return None
+        (folder := Path.home() / "snap/docker/common").mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @property
+    def _is_snap(self) -> bool:
+        """A snap has a /tmp of its own, and its confinement fails every exec under no-new-privileges."""
+        return "/snap/bin/" in (shutil.which(self.program) or "")
 
     def has_image_labelled(self, labels: Mapping[str, str]) -> bool:
         return bool(
@@ -82,19 +109,37 @@ class Docker(Engine):
     def tag(self, image: str, name: str) -> None:
         self._run("tag", image, name)
 
+    def name_built(self, image_id: str, name: str) -> None:
+        self.tag(image_id, name)
+        if self.has_containerd_store:
+            # It also lists each build as untagged, until the image is given a name that it did not have.
+            self.tag(image_id, passing := f"envforge-{uuid.uuid4().hex[:12]}")
+            self._run("rmi", passing)
+
+    def require_zstd(self) -> None:
+        version = self._run("version", "--format", "{{.Server.Version}}")
+        if int(version.partition(".")[0]) < 23:
+            raise ExternalError(
+                f"this image's layers are compressed with zstd, which Docker {version} cannot read",
+                fix="Use Docker 23 or later, or build and publish the image without --compression zstd.",
+            )
+
     def pull(self, reference: str, progress: Progress, route: Route | None = None) -> Details:
         if not self.inspect(reference):
             self._transfer(["pull", *self._route_flags(route), "--", reference], reference, progress, route)
         return self.obtain(reference, fix="Try again.")
 
-    def push(self, image_id: str, name: str, progress: Progress, route: Route | None = None) -> None:
+    def push(self, image_id: str, name: str, progress: Progress, route: Route | None = None) -> Pushed | None:
+        """None where the client does not say what it pushed."""
         self.tag(image_id, name)
         try:
-            self._transfer(["push", *self._route_flags(route), "--", name], name, progress, route)
+            said = self._transfer(["push", *self._route_flags(route), "--", name], name, progress, route)
         finally:
             # Removing an image's only name would remove the image.
             if len((self.inspect(image_id) or {}).get("RepoTags") or []) > 1:
                 self._attempt("rmi", "--", name)
+        manifest = re.search(r"digest: (sha256:\w+) size: (\d+)", said)
+        return Pushed(manifest[1], int(manifest[2])) if manifest else None
 
     def import_rootfs(self, archive: Path, name: str) -> None:
         self._run("import", str(archive), name)
@@ -114,16 +159,37 @@ class Docker(Engine):
         command = [
             *("docker", "buildx", "build", "--builder", builder, "--progress", "plain", f"--network={job.network}"),
             *(f"--build-arg={variable}" for variable in _PROXY_VARIABLES if os.environ.get(variable)),
-            # Every image says how its layers were made, so that any of them can be named as a cache.
-            "--build-arg=BUILDKIT_INLINE_CACHE=1",
             *(f"--cache-from=type=registry,ref={name}" for name in job.cache_from),
+            *self._export_flags(job),
         ]
-        with running([*command, *self._build_flags(job)]) as process:
+        # An attestation says when it was made, which would give every build a new digest.
+        environment = os.environ | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
+        with running([*command, *self._build_flags(job)], environment=environment) as process:
             yield process
+
+    def built_id(self, job: BuildJob) -> str:
+        written = job.id_file.read_text()
+        return str(json.loads(written)["containerimage.digest"]) if self.has_containerd_store else written.strip()
+
+    def _export_flags(self, job: BuildJob) -> list[str]:
+        if not self.has_containerd_store:
+            # This store can export no other cache. The records hold times, so no two cold builds get one digest.
+            return [f"--iidfile={job.id_file}", "--build-arg=BUILDKIT_INLINE_CACHE=1"]
+        # Without force, a layer that is in the cache keeps the compression that it has there.
+        layers = f"compression={job.compression},force-compression=true,oci-mediatypes=true"
+        return [
+            # Before 0.36, buildx writes an --iidfile that names no image of this store.
+            f"--metadata-file={job.id_file}",
+            f"--output=type=image,{layers}",
+            f"--build-arg=SOURCE_DATE_EPOCH={os.environ.get('SOURCE_DATE_EPOCH') or FIXED_DATE}",
+            *([f"--label={COMPRESSION_LABEL}={job.compression}"] if job.compression != "gzip" else []),
+            # ECR and Harbor take a cache only in the form of an image.
+            *([f"--cache-to=type=registry,ref={job.cache_to},image-manifest=true,{layers}"] if job.cache_to else []),
+        ]
 
     def _build_flags(self, job: BuildJob) -> list[str]:
         return [
-            *("--platform", platform_of(self.machine), "--iidfile", str(job.id_file)),
+            f"--platform={platform_of(self.machine)}",
             *(f"--build-arg={name}={value}" for name, value in job.arguments.items()),
             *(f"--secret=id={name},src={path}" for name, path in job.secrets.items()),
             *(["--no-cache"] if job.no_cache else []),
@@ -144,10 +210,11 @@ class Docker(Engine):
     def start(self, container: Container, script: str, *arguments: str) -> Iterator[subprocess.Popen[str]]:
         name = f"envforge-{uuid.uuid4().hex[:12]}"
         create = [self.program, "create", "--rm", "--interactive", f"--name={name}", "--entrypoint=/bin/sh"]
+        create += [*_UNPRIVILEGED, *([] if self._is_snap else ["--security-opt=no-new-privileges"])]
         with afterwards(self.program, *self._remove, name) as removal:
             # Created apart, out of reach of Ctrl-C, and holding the removal back: that must not come too early.
             creating = subprocess.Popen(
-                [*create, *_UNPRIVILEGED, *self.flags(container), container.image, "-c", script, "sh", *arguments],
+                [*create, *self.flags(container), container.image, "-c", script, "sh", *arguments],
                 stdout=removal.stdin,
                 stderr=subprocess.PIPE,
                 encoding="utf-8",
@@ -211,6 +278,10 @@ def own_ids() -> list[str]:
 
 def platform_of(machine: str) -> str:
     return {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}[machine]
+
+
+def _short(repository: str) -> str:
+    return repository.removeprefix("docker.io/").removeprefix("library/")
 
 
 def _unreachable(message: str) -> ExternalError:

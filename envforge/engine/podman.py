@@ -25,6 +25,7 @@ class Podman(Docker):
     how_to_install = "Install Podman 4.3 or later (https://podman.io/docs/installation)."
     how_to_log_in = "`podman login {host}`"
     how_to_trust = ""
+    has_containerd_store = False
     # Podman 4 accepts --gpus and ignores it.
     gpu_flags = ("--device", "nvidia.com/gpu=all")
     # Its warnings would land in what the script prints.
@@ -49,6 +50,9 @@ class Podman(Docker):
         """Podman makes its own when it is first needed."""
         return True
 
+    def require_zstd(self) -> None:
+        """Every release that envforge supports reads it."""
+
     def require_buildx(self) -> None:
         """Its builder is built in."""
 
@@ -61,7 +65,7 @@ class Podman(Docker):
         with scratch_folder() as folder:
             (dockerfile := folder / "Dockerfile").write_text(for_podman(job.context), encoding="utf-8")
             command = [self.program, "build", "--layers", "--format=docker", "--pull=never", f"--file={dockerfile}"]
-            with running([*command, *network, *self._build_flags(job)]) as process:
+            with running([*command, *network, f"--iidfile={job.id_file}", *self._build_flags(job)]) as process:
                 yield process
 
     def identity(self) -> str:

@@ -13,12 +13,14 @@ import platformdirs
 
 from envforge.catalog import load_catalog
 from envforge.diagnose import diagnose_text, load_causes
-from envforge.engine import BuildJob, Docker
+from envforge.engine import COMPRESSIONS, BuildJob, Docker
 from envforge.errors import ExternalError, InputError
 from envforge.image.base import LOCAL_BASE, measure_base, require_nvcc
 from envforge.image.context import render, toolchain_id
 from envforge.image.layout import TOOLCHAIN_LABEL
+from envforge.image.repeatability import local_name, unrepeatable_additions, with_base_digest
 from envforge.lock import Lock
+from envforge.request.names import check_known
 from envforge.support.processes import scratch_folder
 from envforge.support.progress import Progress
 from envforge.support.text import redact
@@ -27,9 +29,10 @@ from envforge.values.indexes import Indexes
 from envforge.values.versions import parts
 
 GB = 10**9
-# A cold build peaks at 12 to 13 GB: the image, and the stages that are thrown away. With the same torch already in
-# the engine, only the ops and what follows them are new.
-COLD_BUILD_GB, WARM_BUILD_GB = 14, 4
+# For a cold build, and for one with the same torch already in the engine, where only the ops and what follows them are
+# new. The classic store holds the image and the stages that are thrown away. containerd's also holds the compressed
+# layers, and an unpacked copy of those.
+CLASSIC_STORE_GB, CONTAINERD_STORE_GB = (14, 4), (24, 6)
 LOGS_KEPT = 20
 _NETWORK_TROUBLE = re.compile(
     "failure resolving|name resolution|dns error|network is unreachable|failed to fetch|sending request"
@@ -55,14 +58,21 @@ class BuildOptions:
     """Images in a registry, built by envforge, whose layers may be reused."""
     jobs: int | None = None
     """Compilers to run at once. By default, as many as the cores and memory allow."""
+    cache_to: str | None = None
+    """A name in a registry under which to keep the build's cache. It needs Docker's containerd store."""
+    compression: str = "gzip"
+    """Of the layers: `gzip` or `zstd`, which needs Docker's containerd store."""
 
 
 def build_image(lock: Lock, docker: Docker, options: BuildOptions, progress: Progress) -> str:
     """The id of the new image, which has no tag."""
     tokens, lock = _tokens(lock, options.indexes), lock.without_tokens()
+    require_support(docker, options)
     arguments = _preflight(lock, docker, options, progress)
-    with scratch_folder() as folder:
-        for warning in render(lock).write(folder / "context"):
+    if docker.has_containerd_store and (reasons := unrepeatable_additions(lock)):
+        progress.note(f"Another build of this lock may get another digest: {'; '.join(reasons)}.")
+    with scratch_folder(within=docker.scratch_parent) as folder:
+        for warning in render(with_base_digest(lock, docker)).write(folder / "context"):
             progress.note(f"warning: {warning}")
         job = BuildJob(
             folder / "context",
@@ -72,9 +82,22 @@ def build_image(lock: Lock, docker: Docker, options: BuildOptions, progress: Pro
             _secrets(lock, options, tokens, folder),
             options.no_cache,
             options.cache_from,
+            options.cache_to,
+            options.compression,
         )
         _follow(docker, job, progress)
-        return job.id_file.read_text().strip()
+        return docker.built_id(job)
+
+
+def require_support(docker: Docker, options: BuildOptions) -> None:
+    check_known("compression", options.compression, [*COMPRESSIONS])
+    docker.require_buildx()
+    for flag, given in (("--compression zstd", options.compression == "zstd"), ("--cache-to", options.cache_to)):
+        if given and not docker.has_containerd_store:
+            raise InputError(
+                f"{flag} needs Docker with the containerd image store, which this engine does not use",
+                fix="Leave the flag out, or turn that store on: https://docs.docker.com/engine/storage/containerd/",
+            )
 
 
 def _preflight(lock: Lock, docker: Docker, options: BuildOptions, progress: Progress) -> dict[str, str]:
@@ -88,8 +111,9 @@ def _preflight(lock: Lock, docker: Docker, options: BuildOptions, progress: Prog
     progress.working(f"find {lock.base_image}")
     fix = "With no registry, `envforge base` makes a base from Debian's packages. --base-image names another."
     needs_nvcc = stack.nvcc == "base"
-    docker.obtain(lock.base_image, fix=_NVCC_BASE_FIX if needs_nvcc else fix)
-    base = measure_base(docker, lock.base_image)
+    arguments = {"BASE_IMAGE": (name := local_name(lock.base_image, docker))}
+    docker.obtain(name, fix=_NVCC_BASE_FIX if needs_nvcc else fix)
+    base = measure_base(docker, name)
     progress.finished(f"find {lock.base_image}", "done")
     glibc = max([tools.glibc, *(package.wheel.glibc for package in lock.pypi if package.wheel)], key=parts)
     if not base.glibc or parts(base.glibc) < parts(glibc):
@@ -97,19 +121,25 @@ def _preflight(lock: Lock, docker: Docker, options: BuildOptions, progress: Prog
         raise InputError(f"{lock.base_image} has {has}, and the image needs {glibc}", fix="Choose a newer base.")
     if needs_nvcc:
         require_nvcc(base, lock)
-    short = base.free_bytes < COLD_BUILD_GB * GB
-    warm = short and not options.no_cache and docker.has_image_labelled({TOOLCHAIN_LABEL: toolchain_id(lock)})
-    needed = options.min_free_gb if options.min_free_gb is not None else WARM_BUILD_GB if warm else COLD_BUILD_GB
-    if base.free_bytes < needed * GB:
-        raise ExternalError(
-            f"too little disk: the engine has {base.free_bytes / GB:.1f} GB free, and this build needs {needed:g} GB",
-            fix="Free some, as with `docker builder prune`, or lower the limit with --min-free-gb.",
-        )
+    _require_disk(base.free_bytes, lock, docker, options)
     if base.runs_installers and not needs_nvcc:
-        return {}
+        return arguments
     installer = LOCAL_BASE if docker.inspect(LOCAL_BASE) else tools.base_image
     docker.obtain(installer, fix=f"It runs the installers, in place of {lock.base_image}. {fix}")
-    return {"INSTALLER_IMAGE": installer}
+    return arguments | {"INSTALLER_IMAGE": installer}
+
+
+def _require_disk(free: int, lock: Lock, docker: Docker, options: BuildOptions) -> None:
+    cold, warm = CONTAINERD_STORE_GB if docker.has_containerd_store else CLASSIC_STORE_GB
+    needed = cold if options.min_free_gb is None else options.min_free_gb
+    if options.min_free_gb is None and free < cold * GB and not options.no_cache:
+        toolchain = toolchain_id(with_base_digest(lock, docker))
+        needed = warm if docker.has_image_labelled({TOOLCHAIN_LABEL: toolchain}) else cold
+    if free < needed * GB:
+        raise ExternalError(
+            f"too little disk: the engine has {free / GB:.1f} GB free, and this build needs {needed:g} GB",
+            fix="Free some, as with `docker builder prune`, or lower the limit with --min-free-gb.",
+        )
 
 
 def _default_network(docker: Docker, progress: Progress) -> str:
@@ -182,6 +212,11 @@ def _follow(docker: Docker, job: BuildJob, progress: Progress) -> None:
                 "\n".join([f"the build failed in `{log.failure.title}`:", *(f"  {line}" for line in lines)]),
                 fix="\n".join([*_advice("\n".join(log.failure.output)), f"The full log is {log_path}"]),
             )
+    if job.cache_from and not job.no_cache and not log.used_a_cache:
+        progress.note(
+            "warning: --cache-from gave no layer. It must name what --cache-to wrote, or an image from Docker's "
+            "classic store, for the same base and stack."
+        )
 
 
 def _advice(output: str) -> list[str]:

@@ -17,7 +17,7 @@ from envforge.support.urls import written_token
 
 _SIGNATURE = "Rendered by envforge"
 # With what a Dockerfile says if it was rendered with that folder.
-_COPIED_FOLDERS = {"project": "\nCOPY project/ ", "wheels": " --mount=source=wheels"}
+_COPIED_FOLDERS = {"project": r"\nCOPY project/ | --mount=source=project,", "wheels": " --mount=source=wheels"}
 _LISTS_REQUIREMENTS = re.compile(r".*\.(txt|in|toml|cfg|lock|ya?ml)|setup\.py")
 
 
@@ -38,7 +38,7 @@ class Context:
         dockerfile = folder / "Dockerfile"
         earlier = dockerfile.read_text(errors="replace") if dockerfile.is_file() else ""
         earlier = earlier if _SIGNATURE in earlier else ""
-        ours = [name for name, sign in _COPIED_FOLDERS.items() if sign in earlier]
+        ours = [name for name, sign in _COPIED_FOLDERS.items() if re.search(sign, earlier)]
         needed = [
             *([] if earlier else self.files),
             *(["wheels"] if self.wheels else []),

@@ -90,7 +90,7 @@ def user_layers(lock: Lock) -> list[Layer]:
         *(
             Layer(
                 f"user-{number}" if number else "user",
-                "Packages that you added later." if number else "Your packages.",
+                "More of your packages." if number else "Your packages.",
                 tuple(package for package in wheels if package.layer == number and package not in following),
             )
             for number in sorted({package.layer for package in wheels})

@@ -9,7 +9,8 @@ from packaging.utils import canonicalize_name
 from envforge.catalog import Catalog, load_catalog
 from envforge.errors import InputError
 from envforge.inputs import Inputs, read_inputs, ready_to_lock
-from envforge.lock.model import LOCK_FILE, CondaPackage, Lock, PythonPackage
+from envforge.lock.layering import in_layers
+from envforge.lock.model import LOCK_FILE, CondaPackage, Lock
 from envforge.request import Request
 from envforge.resolve import Stack
 from envforge.resolve.from_inputs import search_for
@@ -17,9 +18,6 @@ from envforge.support.progress import Progress
 from envforge.values.indexes import Indexes
 
 __all__ = ["LOCK_FILE", "Lock", "lock"]
-
-# Engines stop at about 125 layers. Past this many, new packages join the last, until `lock --upgrade` starts again.
-MAX_USER_LAYERS = 8
 
 
 def lock(
@@ -79,7 +77,7 @@ def lock(
         **dict(resolution),
         request=inputs.request,
         declared=declared,
-        pypi=_in_layers(python_packages, pypi),
+        pypi=in_layers(python_packages, pypi),
         conda=toolchain,
     )
 
@@ -90,15 +88,3 @@ def _python_of(toolchain: Sequence[CondaPackage]) -> str:
 
 def _same_tools(old: Stack, new: Stack) -> bool:
     return all(getattr(old, part) == getattr(new, part) for part in ("python", "gcc", "cuda", "nvcc", "machine"))
-
-
-def _in_layers(packages: Sequence[PythonPackage], earlier: Sequence[PythonPackage]) -> tuple[PythonPackage, ...]:
-    layers = {package.name: package.layer for package in earlier if package.group == "user" and not package.build}
-    staying = [layers[package.name] for package in packages if package.name in layers]
-    newest = min(max(staying, default=-1) + 1, MAX_USER_LAYERS - 1)
-    return tuple(
-        package.model_copy(update={"layer": layers.get(package.name, newest)})
-        if package.group == "user" and not package.build
-        else package
-        for package in packages
-    )

@@ -80,7 +80,7 @@ class PythonPackage(Value):
     build: Build | None = None
     wheel: PublishedWheel | None = None
     layer: int = Field(default=0, ge=0)
-    """Among the user's wheels: those added to a lock later come later, so that the earlier ones are not sent again."""
+    """Among the user's wheels: large ones come first, and those added to a lock later come last."""
 
     @property
     def needs_token(self) -> bool:

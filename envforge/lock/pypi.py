@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
 from envforge.errors import ExternalError, NoStackError
+from envforge.lock.layering import groups_by_size, is_users_wheel
 from envforge.lock.model import Build, PythonPackage
 from envforge.lock.releases import usable_tags
 from envforge.lock.solver import Problem, Solution, Solver, public, versions_of
@@ -56,7 +57,9 @@ class PythonLocker:
         # Solving the stack alone at the same versions tells which packages belong in its layers.
         at_those_versions = dataclasses.replace(alone, prefer=versions_of(solution), dated=False)
         in_stack = self.solver.solve(at_those_versions) if self.inputs.requirements else solution
-        return tuple(self._locked(package, name in in_stack) for name, package in solution.items())
+        packages = [self._locked(package, name in in_stack) for name, package in solution.items()]
+        groups = groups_by_size({p.name: _size(solution[p.name]) for p in packages if is_users_wheel(p)})
+        return tuple(package.model_copy(update={"layer": groups.get(package.name, 0)}) for package in packages)
 
     def _stack_problem(self, keep: Mapping[str, str]) -> Problem:
         stack = self.stack
@@ -177,6 +180,11 @@ class PythonLocker:
             gb_per_job=recipe.gb_per_job,
             tools=tools,
         )
+
+
+def _size(package: dict[str, Any]) -> int:
+    """0 where the index does not say."""
+    return max((wheel.get("size", 0) for wheel in package.get("wheels", [])), default=0)
 
 
 def _place(url: str) -> tuple[str | None, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Collection, Mapping
@@ -9,14 +10,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
+from pydantic import AwareDatetime, TypeAdapter
+
+from envforge.engine import COMPRESSION_LABEL, FIXED_DATE, Engine
 from envforge.errors import EvidenceError, InputError
 from envforge.registry import oci
 from envforge.registry.reference import Reference
-from envforge.registry.referrers import index_tag, recall_manifest
+from envforge.registry.referrers import attached, index_tag, recall_manifest
 from envforge.registry.refusals import BlockedByPolicy
 from envforge.registry.repository import Repository, Stored
 from envforge.support.progress import Progress
 
+REPORT = "application/vnd.envforge.report.v1+json"
+# On the report that `publish` attaches.
+BUILT = "envforge.built"
 _DIGITS_IN_TAG = 12
 _STACK_TAG = re.compile(rf".*torch.+-ds[\w.]+-([0-9a-f]{{{_DIGITS_IN_TAG}}})")
 _BOOKKEEPING = "sha256-"
@@ -91,7 +98,8 @@ def tagged_images(repository: Repository, tags: Collection[str], progress: Progr
         if index_tag(digest) in tags:
             recall_manifest(repository, digest)
         stored = repository.manifest(digest)
-        return _describe(repository, stored, tuple(tags_of[digest])) if stored else None
+        image = _describe(repository, stored, tuple(tags_of[digest])) if stored else None
+        return image and dated(repository, image, tags)
 
     names = [tag for tag in tags if not tag.startswith(_BOOKKEEPING)]
     tags_of: dict[str, list[str]] = {}
@@ -101,6 +109,24 @@ def tagged_images(repository: Repository, tags: Collection[str], progress: Progr
                 tags_of.setdefault(digest, []).append(tag)
         images = list(pool.map(describe, tags_of))
     return sorted(filter(None, images), key=lambda image: (image.created, image.digest), reverse=True)
+
+
+def dated(repository: Repository, image: PublishedImage, tags: Collection[str]) -> PublishedImage:
+    """An image that has one digest in every build holds no real date. Its latest published build gives it one."""
+    if image.created.timestamp() > FIXED_DATE:
+        return image
+    times = [image.created]
+    for report in attached(repository, image.digest, tags, (REPORT,)):
+        with contextlib.suppress(ValueError):
+            times.append(TypeAdapter(AwareDatetime).validate_python(report.annotations.get(BUILT)))
+    return dataclasses.replace(image, created=max(times))
+
+
+def download(engine: Engine, image: PublishedImage, repository: Repository, progress: Progress) -> str:
+    """Returns its id in the engine. By digest, so that neither a moved tag nor a local name decides what comes."""
+    if image.labels.get(COMPRESSION_LABEL) == "zstd":
+        engine.require_zstd()
+    return str(engine.pull(image.reference, progress, repository.route)["Id"])
 
 
 def _is_overwritten(tag: str, digest: str) -> bool:

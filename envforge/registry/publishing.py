@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from envforge.engine import Docker, connect_builder
+from envforge.engine import COMPRESSION_LABEL, Docker, connect_builder, labels_of
 from envforge.errors import EvidenceError, ExternalError, InputError
 from envforge.lock import LOCK_FILE, Lock
+from envforge.registry import oci
 from envforge.registry.evidence import Evidence, Need
-from envforge.registry.images import PublishedImage, find_image, stack_tag, upload_tag
+from envforge.registry.images import PublishedImage, download, find_image, stack_tag, upload_tag
 from envforge.registry.leaks import refuse_secrets
 from envforge.registry.pulling import choose
 from envforge.registry.reference import Access, Reference, parse_reference, parse_repository
 from envforge.registry.referrers import Attachment, attach
 from envforge.registry.refusals import BlockedByPolicy
-from envforge.registry.reports import attach_report
+from envforge.registry.reports import attach_report, attach_signature
 from envforge.registry.repository import Repository
 from envforge.registry.sbom import CYCLONEDX, list_packages, make_sbom
 from envforge.registry.signing import Signer, Trust
@@ -45,6 +47,7 @@ def publish(
     engine: str | None = None,
     progress: Progress | None = None,
     allow_secrets: Sequence[str] = (),
+    compression: str | None = None,
 ) -> Published:
     """Every step can be repeated, so running it again finishes an interrupted one."""
     target, progress = parse_repository(to), progress or Progress()
@@ -56,6 +59,11 @@ def publish(
         raise InputError(
             f"there is no image {image} in the engine", fix=f"`{docker.program} images` lists those that are."
         )
+    if compression not in (None, built_with := labels_of(details).get(COMPRESSION_LABEL, "gzip")):
+        raise InputError(
+            f"{image} was built for {built_with}, and its layers are pushed as they were built",
+            fix=f"Build it with --compression {compression}. The cache spares all but the compressing.",
+        )
     repository = Repository(target, access or Access())
     repository.check_push_access()
     image_id, lock = details["Id"], read_lock(docker, details, image)
@@ -63,7 +71,7 @@ def publish(
     report = _full_report(docker, image_id, capabilities or (lock.stack.archs if lock else ()), progress)
     if report.level == "failed":
         return Published(report, None)
-    pushed = _push(docker, image_id, repository, target, progress)
+    pushed = _push(docker, repository, target, report, signer, progress)
 
     progress.working(step := "attach the report, the lock and the SBOM")
     subject = pushed.stored
@@ -71,7 +79,7 @@ def publish(
     attach(repository, subject, Attachment(CYCLONEDX, "sbom.cdx.json", sbom))
     if lock:
         attach(repository, subject, Attachment(LOCK, LOCK_FILE, lock.dumps().encode()))
-    report = attach_report(repository, pushed, report, signer)
+    report = attach_report(repository, pushed, report, signer, of_build=True)
     progress.finished(step, "done")
 
     tag = stack_tag(_stack_name(lock, report), pushed.digest)
@@ -94,9 +102,8 @@ def validate_and_attach(
     options, progress = options or CheckOptions(), progress or Progress()
 
     def check(repository: Repository, image: PublishedImage) -> tuple[Report, Sequence[str]]:
-        # By digest, so that neither a moved tag nor a local image of the same name is what gets checked.
         engine = engine_for(options, launch or LaunchOptions())
-        _require_same(engine.pull(image.reference, progress, repository.route)["Id"], image)
+        _require_same(download(engine, image, repository, progress), image)
         report = validate(image.reference, options, launch, progress)
         require_about_the_image(report, flags_given(options, launch))
         return report, store.alterations(options, launch)
@@ -185,20 +192,35 @@ def _warn_of_family_tags(repository: Repository, image: PublishedImage, report: 
 
 
 def _push(
-    docker: Docker, image_id: str, repository: Repository, target: Reference, progress: Progress
+    docker: Docker, repository: Repository, target: Reference, report: Report, signer: Signer | None, progress: Progress
 ) -> PublishedImage:
+    """Of the image that the report is about."""
+    image_id = report.subject.id or ""
     upload = dataclasses.replace(target, tag=upload_tag(image_id))
     name = f"{repository.name}:{upload.tag}"
-    try:
+    with contextlib.suppress(BlockedByPolicy):
         # An immutable tag would refuse the same push again.
-        if not repository.digest_of(upload_tag(image_id)) or image_id not in find_image(repository, upload).ids:
-            docker.push(image_id, name, progress, repository.route)
+        if repository.digest_of(upload_tag(image_id)) and image_id in (pushed := find_image(repository, upload)).ids:
+            return pushed
+    manifest = docker.push(image_id, name, progress, repository.route)
+    if signer and manifest and _is_blocked(repository, manifest.digest):
+        kind = oci.MANIFEST if docker.has_containerd_store else oci.DOCKER_MANIFEST
+        attach_signature(repository, oci.Descriptor(media_type=kind, **manifest._asdict()), report, signer)
+    try:
         pushed = find_image(repository, upload)
     except BlockedByPolicy as error:
-        error.fix = f"The image was pushed as {name}, and has no report yet. {error.fix}"
+        error.fix = f"The image was pushed as {name}, and has no tag of its stack yet. {error.fix}"
         raise
     _require_same(image_id, pushed)
     return pushed
+
+
+def _is_blocked(repository: Repository, digest: str) -> bool:
+    try:
+        repository.digest_of(digest)
+    except BlockedByPolicy:
+        return True
+    return False
 
 
 def _require_same(image_id: str, image: PublishedImage) -> None:

@@ -8,7 +8,7 @@ from envforge.catalog import load_catalog
 from envforge.engine import Apptainer, engine_named
 from envforge.errors import EvidenceError, InputError
 from envforge.registry.evidence import Evidence, Need
-from envforge.registry.images import find_image, tagged_images
+from envforge.registry.images import dated, download, find_image, tagged_images
 from envforge.registry.reference import Access, Reference, parse_reference, parse_repository
 from envforge.registry.referrers import readable_tags
 from envforge.registry.reports import read_evidence
@@ -50,7 +50,7 @@ def pull(
     repository = Repository(target, access or Access())
     evidence = choose(repository, target, need, trust, progress := progress or Progress())
     connected = kind()
-    connected.pull(evidence.image.reference, progress, repository.route)
+    download(connected, evidence.image, repository, progress)
     if tag:
         connected.tag(evidence.image.reference, tag)
     return evidence
@@ -92,7 +92,8 @@ def _names_a_family(tag: str) -> bool:
 
 
 def _proved(repository: Repository, target: Reference, need: Need, trust: Trust | None) -> Evidence:
-    evidence = read_evidence(repository, find_image(repository, target), readable_tags(repository), trust)
+    image, tags = find_image(repository, target), readable_tags(repository)
+    evidence = read_evidence(repository, dated(repository, image, tags), tags, trust)
     if problem := evidence.shortfall(need):
         ignored = (f"  ignored: {reason}" for reason in evidence.ignored)
         raise EvidenceError("\n".join([f"{evidence.image.name}: {problem}", *ignored]), fix=_fix(evidence, need))

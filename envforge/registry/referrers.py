@@ -41,6 +41,17 @@ class AttachedFile(NamedTuple):
 
 def attach(repository: Repository, subject: Stored, attachment: Attachment) -> None:
     """The same attachment again changes nothing."""
+    artifact, is_listed = put_attachment(repository, subject.descriptor, attachment)
+    # A registry can acknowledge the subject, and still have no referrers API.
+    if not is_listed or repository.referrers(subject.descriptor.digest) is None:
+        repository.tag(artifact, _own_tag(subject.descriptor.digest, artifact.descriptor.digest))
+        # Readers that can list the tags do without the index.
+        with contextlib.suppress(ImmutableTag):
+            _complete_index(repository, subject, artifact)
+
+
+def put_attachment(repository: Repository, subject: oci.Descriptor, attachment: Attachment) -> tuple[Stored, bool]:
+    """Returns its manifest, and whether the registry says that it lists it."""
     config, file = (
         _upload(repository, oci.EMPTY, _EMPTY_CONFIG),
         _upload(repository, attachment.media_type, attachment.content),
@@ -51,7 +62,7 @@ def attach(repository: Repository, subject: Stored, attachment: Attachment) -> N
         artifact_type=attachment.media_type,
         config=config,
         layers=[layer],
-        subject=subject.descriptor,
+        subject=subject,
         annotations={**attachment.annotations, _FILE: file.encode().decode()},
     )
     try:
@@ -64,12 +75,7 @@ def attach(repository: Repository, subject: Stored, attachment: Attachment) -> N
             "layers": [layer.model_copy(update={"media_type": oci.LAYER})],
         }
         is_listed = repository.put_manifest(artifact := Stored.of(manifest.model_copy(update=as_an_image)))
-    # A registry can acknowledge the subject, and still have no referrers API.
-    if not is_listed or repository.referrers(subject.descriptor.digest) is None:
-        repository.tag(artifact, _own_tag(subject.descriptor.digest, artifact.descriptor.digest))
-        # Readers that can list the tags do without the index.
-        with contextlib.suppress(ImmutableTag):
-            _complete_index(repository, subject, artifact)
+    return artifact, is_listed
 
 
 def attached(repository: Repository, digest: str, tags: Iterable[str], types: Collection[str]) -> list[AttachedFile]:

@@ -36,7 +36,7 @@ def refusal(host: str, method: str, path: str, status: int, reason: str, body: s
     if method == "PUT" and "unknown media type" in said:
         return UnknownMediaType(message)
     if status == 412 and method != "PUT":
-        fix = "A policy of the registry blocks this image until it is signed (`cosign sign`) or passes a scan."
+        fix = "A policy of the registry blocks this image until it is signed (`publish --key`) or passes a scan."
         return BlockedByPolicy(message, fix=f"{fix} Then run this again.")
     if status in DENIED:
         fix = (

@@ -6,30 +6,51 @@ import base64
 import json
 from collections.abc import Iterable
 
+from envforge.registry import oci
 from envforge.registry.evidence import Evidence, created
-from envforge.registry.images import PublishedImage
-from envforge.registry.referrers import Attachment, attach, attached
+from envforge.registry.images import BUILT, REPORT, PublishedImage
+from envforge.registry.referrers import Attachment, attach, attached, put_attachment
 from envforge.registry.repository import Repository
 from envforge.registry.signing import BUNDLE, PREDICATE_TYPE, Signer, Trust
 from envforge.validate.report import Report
 
-REPORT = "application/vnd.envforge.report.v1+json"
 _PREDICATE_ANNOTATION = "dev.sigstore.bundle.predicateType"
 
 
-def attach_report(repository: Repository, image: PublishedImage, report: Report, signer: Signer | None) -> Report:
+def attach_report(
+    repository: Repository, image: PublishedImage, report: Report, signer: Signer | None, *, of_build: bool = False
+) -> Report:
     """Returns the report as attached, which names the digest."""
-    subject = report.subject.model_copy(update={"name": image.reference, "digest": image.digest})
-    report = report.model_copy(update={"subject": subject})
+    report = _about(report, image.repository, image.digest)
+    # The signed copy goes first, so that an interruption never shows a failure to some readers but hides it from these.
+    for attachment in _attachments(report, image.repository, image.digest, signer, of_build=of_build):
+        attach(repository, image.stored, attachment)
+    return report
+
+
+def attach_signature(repository: Repository, image: oci.Descriptor, report: Report, signer: Signer) -> None:
+    """Only the signed report, for a registry that serves no image until it is signed."""
+    report = _about(report, repository.name, image.digest)
+    signed = _attachments(report, repository.name, image.digest, signer, of_build=False)[0]
+    put_attachment(repository, image, signed)
+
+
+def _about(report: Report, repository: str, digest: str) -> Report:
+    subject = report.subject.model_copy(update={"name": f"{repository}@{digest}", "digest": digest})
+    return report.model_copy(update={"subject": subject})
+
+
+def _attachments(
+    report: Report, repository: str, digest: str, signer: Signer | None, *, of_build: bool
+) -> list[Attachment]:
     content = report.model_dump_json(indent=2).encode()
     annotations = {"org.opencontainers.image.created": report.created, "envforge.level": report.level}
-    # The signed copy goes first, so that an interruption never shows a failure to some readers but hides it from these.
-    if signer:
-        bundle = signer.sign(content, image.repository, image.digest)
-        kind = {"dev.sigstore.bundle.content": "dsse-envelope", _PREDICATE_ANNOTATION: PREDICATE_TYPE}
-        attach(repository, image.stored, Attachment(BUNDLE, "report.sigstore.json", bundle, annotations | kind))
-    attach(repository, image.stored, Attachment(REPORT, "report.json", content, annotations))
-    return report
+    annotations |= {BUILT: report.created} if of_build else {}
+    plain = Attachment(REPORT, "report.json", content, annotations)
+    if not signer:
+        return [plain]
+    annotations = annotations | {"dev.sigstore.bundle.content": "dsse-envelope", _PREDICATE_ANNOTATION: PREDICATE_TYPE}
+    return [Attachment(BUNDLE, "report.sigstore.json", signer.sign(content, repository, digest), annotations), plain]
 
 
 def read_evidence(repository: Repository, image: PublishedImage, tags: Iterable[str], trust: Trust | None) -> Evidence:

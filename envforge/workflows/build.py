@@ -37,13 +37,11 @@ def build(
     check_tag(tag)
     options = options or BuildOptions()
     docker = connect_builder(options.engine)
-    docker.require_buildx()
     image = build_image(on_local_base(lock, docker, progress), docker, options, progress)
-    image = docker.id_if_same(image, tag) or image
     report = _prove(image, lock, docker, progress, afresh=options.no_cache) if validated else None
     if report and report.level == "failed":
         return Built(image, None, report)
-    docker.tag(image, tag)
+    docker.name_built(image, tag)
     if report:
         report = report.model_copy(update={"subject": report.subject.model_copy(update={"name": tag})})
     return Built(image, tag, report)

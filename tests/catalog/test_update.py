@@ -177,6 +177,8 @@ def test_variants_come_from_a_mirror_of_pytorchs_index(index):
     [same_as_pypi] = index.add_torch(f"{TORCH}+cu132", folder="cu132")
     index.add_torch(f"{TORCH}+cu126", folder="cu126", cuda="12.6")
     index.add_torch(TORCH, folder="cu126", platform="manylinux2014_aarch64", cuda=None)
+    # As S3 answers for a folder that is not there.
+    index.statuses["/cu130/torch/"] = 403
     learnt = update(index, index.url)
     assert [(row.cuda, row.index) for row in learnt.torch] == [("13.2", "pypi"), ("12.6", "pytorch")]
     assert (learnt.warnings, index.sent[same_as_pypi]) == ((), 0)

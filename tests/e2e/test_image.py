@@ -10,7 +10,7 @@ import pytest
 from support import REPO, checks_of, docker_cli, failures_of, run_envforge
 
 from envforge.api import Lock
-from envforge.engine import Docker
+from envforge.engine import FIXED_DATE, Docker
 from envforge.image.layout import LOCK_PATH
 from envforge.validate.machine import describe_machine
 from envforge.validate.store import recall_from
@@ -143,6 +143,12 @@ def test_a_tag_that_names_the_same_files_and_settings_keeps_its_id(a100_build, b
 def test_compile_jobs_follow_a_containers_limits(inside, limit):
     script = "python -Bc 'import compiling; print(compiling.job_count(1))'"
     assert inside(script, limit, f"--volume={REPO}/envforge/templates/build:/workspace:ro") == "1"
+
+
+def test_all_that_the_build_wrote_has_the_fixed_date_and_its_bytecode_holds_none(inside):
+    assert not inside(f"find /opt /workspace /etc/ld.so.cache /etc/profile.d/envforge.sh -newermt @{FIXED_DATE}")
+    kinds = "{path.read_bytes()[4] for path in Path(sys.prefix).rglob('*.pyc')}"
+    assert inside(f'python -c "import sys; from pathlib import Path; print({kinds})"') == "{3}"
 
 
 def test_no_layer_is_over_2_gb(a100_image):

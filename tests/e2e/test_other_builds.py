@@ -3,13 +3,14 @@
 import dataclasses
 import hashlib
 import os
+import shutil
 import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
 from pypi_simple import PyPISimple
-from support import checks_of, docker_cli, serving
+from support import checks_of, docker_cli, engine_with_store, run_envforge, serving
 
 from envforge import api
 
@@ -35,19 +36,24 @@ def test_every_op_that_all_promises_builds_and_loads(envforge, tag):
     assert checks_of(built["report"])["ops.archs"]["status"] == "pass"
 
 
-def test_two_cold_builds_from_one_lock_install_the_same_files(envforge, tag):
-    envforge("lock", "--gpu", "a100", "--ops", "fused_lion")
+def test_two_cold_builds_from_one_lock_have_one_digest(base_image, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "somewhere/else"
+    (first / "app").mkdir(parents=True)
+    (first / "app/__init__.py").write_text("STEPS = 1\n")
+    (first / "pyproject.toml").write_text('[project]\nname = "app"\nversion = "1"\ndependencies = ["transformers"]\n')
+    (first / "envforge.toml").write_text('gpu = "a100"\nproject = "."\nops = "fused_lion"\nconda = "jq"\n')
+    run_envforge("lock", cwd=first)
+    shutil.copytree(first, second, copy_function=shutil.copyfile)
 
-    def files():
-        envforge("build", "--locked", "--no-cache", "--no-validate", "--tag", tag)
-        # Python can marshal the same code in more than one way, so bytecode is compared by name.
-        kinds = "-name '*.pyc' -print -o -type f -exec cksum {} + -o -type l -printf '%p %l\\n'"
-        listing = f"find /opt /usr/local /etc/profile.d {kinds}"
-        return set(docker_cli("run", "--rm", "--network=none", tag, "sh", "-c", listing).splitlines())
+    def digest_and_layers(folder, *flags, **options):
+        with engine_with_store("containerd", base_image) as host:
+            flags = ("--locked", "--no-validate", "--json", *flags)
+            built = run_envforge("build", *flags, cwd=folder, env=os.environ | {"DOCKER_HOST": host}, **options).json
+            return built["id"], docker_cli(
+                "--host", host, "inspect", "--format={{.RootFS.Layers}}", built["id"]
+            ).split()
 
-    first, second = files(), files()
-    assert len(first) > 20_000
-    assert not sorted(first ^ second)
+    assert digest_and_layers(first) == digest_and_layers(second, "--jobs=1", umask=0o077)
 
 
 def test_a_package_that_is_not_the_locked_one_fails_the_build(saved_lock, tag):

@@ -69,6 +69,16 @@ def test_a_requirement_added_later_leaves_the_earlier_layer_as_it_was(saved_lock
     assert "packages/user-1.txt" not in render(lock(added.request)).files
 
 
+def test_a_large_wheel_has_a_layer_before_the_small_ones_and_keeps_it(saved_lock):
+    def layers(locked):
+        return {package.name: package.layer for package in locked.pypi if package.group == "user"}
+
+    first = lock(saved_lock.request.replace(requirements=["pyarrow", "six==1.16.0", "tabulate"]))
+    assert layers(first) == {"pyarrow": 0, "six": 1, "tabulate": 1}
+    bumped = lock(first.request.replace(requirements=["pyarrow", "six==1.17.0", "tabulate"]), previous=first)
+    assert layers(bumped) == layers(first)
+
+
 def test_requirements_that_cannot_be_met_are_no_stack(saved_lock):
     with pytest.raises(NoStackError, match="six"):
         lock(saved_lock.request.replace(requirements="six>=999"), previous=saved_lock)
@@ -85,7 +95,8 @@ def test_an_index_that_fails_leaves_the_old_lock(envforge, project, tmp_path, mo
     assert project.read_text() == (DATA / "schema1.lock").read_text()
 
 
-def test_a_variant_that_only_pytorch_publishes_is_locked_from_its_index(tmp_path):
+@pytest.mark.parametrize("link", ["{name}#sha256={digest}", "{name}"], ids=["with a hash", "with none"])
+def test_a_variant_that_only_pytorch_publishes_is_locked_from_its_index(tmp_path, link):
     page = tmp_path / "cu126/torch"
     page.mkdir(parents=True)
     wheel = page / "torch-2.10.0+cu126-cp312-cp312-manylinux_2_28_x86_64.whl"
@@ -95,7 +106,7 @@ def test_a_variant_that_only_pytorch_publishes_is_locked_from_its_index(tmp_path
         )
         archive.writestr("torch-2.10.0+cu126.dist-info/METADATA", metadata)
     digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
-    (page / "index.html").write_text(f'<a href="{wheel.name}#sha256={digest}">{wheel.name}</a>')
+    (page / "index.html").write_text(f'<a href="{link.format(name=wheel.name, digest=digest)}">{wheel.name}</a>')
     with serving(tmp_path) as url:
         locked = lock(Request(gpu="a100", torch="2.10", cuda="12.6"), indexes=Indexes(torch_index_url=url))
     files = render(locked).files

@@ -22,6 +22,13 @@ class Proxy:
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
+    def handle(self):
+        # As Go's server answers a TLS hello. Only then does an engine try plain HTTP.
+        if self.rfile.peek(1).startswith(b"\x16"):
+            self.wfile.write(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
+        else:
+            super().handle()
+
     def answer(self):
         proxy = self.server.proxy
         self.body = b"".join(self._pieces())

@@ -100,6 +100,20 @@ def harbor_policy(proxy, is_blocked):
     return answer
 
 
+def harbor_wanting_a_signature(proxy):
+    """From 2.15 its subject middleware takes a Sigstore bundle for a cosign signature."""
+    signed = set()
+
+    def notice(request):
+        if request.command == "PUT" and manifest_name(request):
+            manifest = json.loads(request.body)
+            if manifest.get("artifactType") == "application/vnd.dev.sigstore.bundle.v0.3+json":
+                # Its SkipPolicyChecking lets a signature itself through, and no other attachment.
+                signed.update([manifest["subject"]["digest"], digest_of(request.body)])
+
+    return together(notice, referrers_api(proxy), harbor_policy(proxy, lambda digest: digest not in signed))
+
+
 def gitlab(proxy):
     """ocx-sh/ocx issue 480. It knows a manifest's subject, has no referrers API, and takes sha256-HEX for a digest."""
 

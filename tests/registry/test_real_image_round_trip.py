@@ -1,14 +1,11 @@
 import json
 import os
 import re
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 from registry_support import discovered, tool
-from support import REPO, docker_cli
+from support import docker_cli, engine_with_store
 
 from envforge.api import Progress
 
@@ -40,29 +37,19 @@ def test_the_a100_image_through_publish_removal_pull_and_validate(envforge, a100
     assert f'"pkg:pypi/deepspeed@{report["versions"]["deepspeed"]}"' in Path("sbom.cdx.json").read_text()
 
 
-@pytest.fixture
-def empty_engine(tmp_path, base_image):
-    """The environment that reaches a second engine, which has only the base."""
-    with tempfile.TemporaryDirectory(dir="/run") as run:
-        variables = os.environ | {"ENVFORGE_ENGINE_RUN": run, "ENVFORGE_ENGINE_DATA": str(tmp_path / "engine")}
-        subprocess.run([REPO / "scripts/engine.sh", "start"], env=variables, check=True)
-        try:
-            docker_cli("save", "--output", tmp_path / "base.tar", base_image)
-            variables["DOCKER_HOST"] = f"unix://{run}/docker.sock"
-            docker_cli("load", "--input", tmp_path / "base.tar", env=variables)
-            yield variables
-        finally:
-            subprocess.run([REPO / "scripts/engine.sh", "stop"], env=variables, check=True)
-            shutil.rmtree(tmp_path / "engine")
-
-
 @pytest.mark.e2e
 @pytest.mark.long
-def test_a_fresh_engine_takes_the_stack_and_ops_from_a_registry(envforge, a100_image, repo, docker, empty_engine):
-    docker.push(a100_image, f"{repo}:cache", Progress())
-    flags = ("--gpu=a100", "--with=six", "--no-validate", f"--cache-from={repo}:cache", "--json")
-    ran = envforge("build", *flags, env=empty_engine)
+def test_a_fresh_engine_takes_the_stack_and_ops_from_a_registry(envforge, a100_image, repo, docker, base_image):
+    flags = ("--gpu=a100", "--no-validate", "--json")
+    if docker.has_containerd_store:
+        envforge("build", *flags, "--tag", a100_image, f"--cache-to={repo}:cache")
+    else:
+        docker.push(a100_image, f"{repo}:cache", Progress())
+    with engine_with_store("containerd" if docker.has_containerd_store else "classic", base_image) as host:
+        ran = envforge(
+            "build", *flags, "--with=six", f"--cache-from={repo}:cache", env=os.environ | {"DOCKER_HOST": host}
+        )
+        layers = json.loads(docker_cli("--host", host, "inspect", "--format={{json .RootFS.Layers}}", ran.json["id"]))
     print(ran.stderr)
-    layers = json.loads(docker_cli("inspect", "--format={{json .RootFS.Layers}}", ran.json["id"], env=empty_engine))
     assert layers[:-2] == docker.inspect(a100_image)["RootFS"]["Layers"][:-1]
     assert not re.search(r"[0-9]s +ops: build_deepspeed", ran.stderr)

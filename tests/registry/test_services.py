@@ -9,8 +9,8 @@ from registry_support import attach_fixture, fixture_report, locate
 from support import docker_cli
 
 from envforge.errors import EvidenceError, ExternalError
-from envforge.registry import Need, list_images, oci, promote, publish, pull, verify
-from envforge.registry.reports import REPORT
+from envforge.registry import Need, Signer, Trust, list_images, oci, promote, publish, pull, verify
+from envforge.registry.images import REPORT
 from envforge.registry.repository import Stored
 
 A100, CPU_WILL_DO = Need(("a100",)), Need(("a100",), accept_cpu=True)
@@ -91,11 +91,17 @@ def test_an_image_that_a_policy_blocks_is_named_and_ends_no_listing(envforge, co
     assert pull(proxy.repo, CPU_WILL_DO).image.digest == old
 
 
+def test_a_signed_publish_gets_past_a_policy_that_wants_a_signature(small_image, proxy, keys):
+    proxy.intercept = services.harbor_wanting_a_signature(proxy)
+    published = publish(small_image(), proxy.repo, signer=Signer(str(keys / "ours.key")))
+    assert len(verify(published.image.name, CPU_WILL_DO, trust=Trust(str(keys / "ours.pub"))).reports) == 1
+
+
 def test_a_publish_that_a_policy_stops_is_finished_once_the_image_is_let_through(small_image, proxy):
     proxy.intercept = services.harbor_policy(proxy, lambda digest: True)
     with pytest.raises(ExternalError, match="not signed by cosign") as stopped:
         publish(name := small_image(), proxy.repo)
-    assert f"pushed as {proxy.repo}:sha256-" in stopped.value.fix and "cosign sign" in stopped.value.fix
+    assert f"pushed as {proxy.repo}:sha256-" in stopped.value.fix and "publish --key" in stopped.value.fix
     proxy.intercept = services.plain(proxy)
     assert verify(publish(name, proxy.repo).image.name, CPU_WILL_DO)
 

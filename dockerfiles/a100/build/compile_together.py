@@ -20,7 +20,6 @@ TORCH_HEADER = "torch/extension.h"
 SOURCE_SUFFIXES = (".cpp", ".cu", ".h", ".cuh")
 OPS_OWN_MACROS = ("-DTORCH_EXTENSION_NAME", "-DBF16_AVAILABLE")
 NOTHING_TO_TORCHS_HEADERS = (*OPS_OWN_MACROS, "-I", "-W", "-O3")
-# nvcc's line tables hold each header's modification time, so with them no two builds would be the same.
 DEBUG_FLAGS = ("-g", "-lineinfo")
 # Precompiling costs about what two files do, and saves half of each.
 FILES_WORTH_PRECOMPILING = 3

@@ -4,8 +4,7 @@
 set -eu
 started=$(mktemp)
 
-# Bytecode is compiled now because the image may run read-only. The epoch makes it the same in every build.
-TORCH_VARIANT="${2:-}" SOURCE_DATE_EPOCH=315532800 sh /installers/online.sh \
-    /installers/bin/uv pip install --system --no-deps --require-hashes --compile-bytecode --requirements "$1"
+TORCH_VARIANT="${2:-}" sh /installers/online.sh \
+    /installers/bin/uv pip install --system --no-deps --require-hashes --requirements "$1"
 python /installers/trim.py "$(python -c 'import sys; print(sys.prefix)')" "$started"
 rm "$started"

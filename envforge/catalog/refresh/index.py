@@ -56,8 +56,9 @@ class Session(requests.Session):
 
 
 class Index:
-    def __init__(self, url: str | None, session: Session) -> None:
-        """Without a URL it is PyPI."""
+    def __init__(self, url: str | None, session: Session, *, is_bucket: bool = False) -> None:
+        """Without a URL it is PyPI. An S3 bucket, as PyTorch's index is, answers 403 for what it lacks."""
+        self._is_bucket = is_bucket
         self._client = pypi_simple.PyPISimple(url or pypi_simple.PYPI_SIMPLE_ENDPOINT, session=session)
         self._session = session
 
@@ -68,6 +69,10 @@ class Index:
                 page = self._client.get_project_page(project)
             except pypi_simple.NoSuchProjectError:
                 return []
+            except requests.HTTPError as error:
+                if self._is_bucket and error.response is not None and error.response.status_code == 403:
+                    return []
+                raise
         return [file for file in page.packages if yanked_too or not file.is_yanked]
 
     @contextlib.contextmanager

@@ -88,7 +88,7 @@ class _Reader:
         for cuda in cudas:
             variant = f"cu{cuda.replace('.', '')}"
             self._progress.working(f"Listing torch for {variant}")
-            index = Index(self._indexes.torch_index(variant), self._session)
+            index = Index(self._indexes.torch_index(variant), self._session, is_bucket=True)
             for wheels in wheel_sets(index.files("torch"), variant):
                 listed = True
                 if (wheels.version.base_version, cuda, wheels.machine) not in settled:
@@ -96,7 +96,7 @@ class _Reader:
         if not listed:
             raise ExternalError(
                 "PyTorch's index lists no CUDA build of torch",
-                fix="--torch-index-url must name the folder that holds cu126/, cu130/ and so on.",
+                fix="--torch-index-url must name the folder that holds cu126/, cu130/ and so on. Check its login too.",
             )
 
     def deepspeed(self, ledger: Ledger[DeepSpeedRelease]) -> None:

@@ -11,9 +11,9 @@ from envforge.cli.options import json_option, option
 from envforge.cli.progress import TerminalProgress
 from envforge.cli.project import Project, locked_option, project_options, show_stack
 from envforge.cli.reporting import present, report_option, verbose_option
-from envforge.engine import connect_builder
+from envforge.engine import COMPRESSIONS, connect_builder
 from envforge.errors import InputError
-from envforge.image.build import BuildOptions
+from envforge.image.build import BuildOptions, require_support
 from envforge.values.fields import check_image, check_tag
 from envforge.workflows.build import build
 
@@ -23,7 +23,14 @@ from envforge.workflows.build import build
 @option("--tag", metavar="NAME:TAG", help="Give the image this name.", unset="envforge:GPUS-torchX-cuY-dsZ")
 @option("--no-validate", is_flag=True, help="Tag the image without running the checks.")
 @option("--no-cache", is_flag=True, help="Rebuild every layer, and run the checks again.")
-@option("--cache-from", multiple=True, metavar="IMAGE", help="Reuse the layers of this image in a registry.")
+@option("--cache-from", multiple=True, metavar="IMAGE", help="Reuse the layers of this image or cache in a registry.")
+@option("--cache-to", metavar="IMAGE", help="Keep the build's cache in a registry under this name, for --cache-from.")
+@option(
+    "--compression",
+    type=click.Choice(COMPRESSIONS),
+    default="gzip",
+    help="Compress the layers this way. zstd is faster, and needs Docker 23 or later to pull.",
+)
 @option("--jobs", type=click.IntRange(min=1), metavar="N", help="Run N compilers at once.", unset="by cores and memory")
 @option("--network", type=click.Choice(["default", "host", "none"]), help="Use this network for the build's downloads.")
 @option("--min-free-gb", type=click.FloatRange(min=0), metavar="GB", help="Build only with this much free disk space.")
@@ -38,6 +45,8 @@ def command(
     no_validate: bool,
     no_cache: bool,
     cache_from: tuple[str, ...],
+    cache_to: str | None,
+    compression: str,
     jobs: int | None,
     network: str | None,
     min_free_gb: float | None,
@@ -52,15 +61,19 @@ def command(
         check_tag(tag)
     for name in cache_from:
         check_image("--cache-from", name)
+    if cache_to is not None:
+        check_image("--cache-to", cache_to)
     if no_validate and report_files:
         raise InputError("--no-validate leaves nothing for --report to save")
     # A mistake in the request comes first, then a missing engine, and only then the wait for the indexes.
     project.check(locked=locked)
-    connect_builder(engine).require_buildx()
+    options = BuildOptions(
+        project.inputs.indexes, network, no_cache, min_free_gb, engine, cache_from, jobs, cache_to, compression
+    )
+    require_support(connect_builder(engine), options)
     lock = project.current_lock(locked=locked)
     show_stack(lock)
     with TerminalProgress() as progress:
-        options = BuildOptions(project.inputs.indexes, network, no_cache, min_free_gb, engine, cache_from, jobs)
         built = build(lock, tag=tag, validated=not no_validate, options=options, progress=progress)
     if built.report:
         present(built.report, report_files, verbose=verbose)

@@ -11,6 +11,7 @@ from envforge.cli.options import gpu_names, gpu_option, json_option, option, tex
 from envforge.cli.progress import TerminalProgress
 from envforge.cli.registry import access_options, signer_options
 from envforge.cli.reporting import present, report_option, verbose_option
+from envforge.engine import COMPRESSIONS
 from envforge.registry import Access, Signer, publish
 
 
@@ -21,6 +22,12 @@ from envforge.registry import Access, Signer, publish
     "--allow-secret",
     metavar="PATH",
     help="Publish this project file although it looks like a secret. PATH may hold * as a wildcard.",
+)
+@option(
+    "--compression",
+    type=click.Choice(COMPRESSIONS),
+    help="Push only an image whose layers were compressed this way by `build`.",
+    unset="either",
 )
 @gpu_option
 @engine_option
@@ -33,6 +40,7 @@ def command(
     image: str,
     to: str,
     allow_secret: Sequence[str],
+    compression: str | None,
     gpu: Sequence[str],
     engine: str | None,
     signer: Signer | None,
@@ -52,6 +60,7 @@ def command(
             engine=engine,
             progress=progress,
             allow_secrets=allow_secret,
+            compression=compression,
         )
     present(published.report, report_files, verbose=verbose)
     if pushed := published.image:

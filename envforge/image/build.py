@@ -32,7 +32,7 @@ GB = 10**9
 # For a cold build, and for one with the same torch already in the engine, where only the ops and what follows them are
 # new. The classic store holds the image and the stages that are thrown away. containerd's also holds the compressed
 # layers, and an unpacked copy of those.
-CLASSIC_STORE_GB, CONTAINERD_STORE_GB = (14, 4), (24, 6)
+CLASSIC_STORE_GB, CONTAINERD_STORE_GB = (14, 4), (21, 6)
 LOGS_KEPT = 20
 _NETWORK_TROUBLE = re.compile(
     "failure resolving|name resolution|dns error|network is unreachable|failed to fetch|sending request"

@@ -135,7 +135,7 @@ def test_the_classic_store_refuses_what_it_cannot_do(use, envforge, flag):
     assert "containerd image store" in envforge("build", "--gpu=a100", flag, code=2).stderr
 
 
-@pytest.mark.parametrize(("name", "gigabytes"), [("containerd", 24), ("classic", 14)])
+@pytest.mark.parametrize(("name", "gigabytes"), [("containerd", 21), ("classic", 14)])
 def test_the_disk_that_a_build_needs_goes_by_the_store(use, envforge, base_image, saved_lock, name, gigabytes):
     use(name)
     # A base decides what the engine's disk looks like from inside.

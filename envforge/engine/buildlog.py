@@ -103,6 +103,8 @@ def _title(text: str) -> str | None:
     match = _TITLE.fullmatch(text)
     if not match or match["instruction"].startswith(("FROM", "WORKDIR")):
         return None
+    if copied := re.search(r"\bcp -\w+ /tmp/(\w+)/\. ", match["instruction"]):
+        return f"{match['stage']}: copy {copied[1]}"
     verb, *words = match["instruction"].split()
     words = [
         word.rstrip("/").rpartition("/")[2] or word for word in words if not re.match(r"--(mount|from)|\w+=", word)

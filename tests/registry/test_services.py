@@ -152,6 +152,7 @@ def test_a_report_as_the_first_release_attached_it(copy_of, is_indexed):
 def test_an_engines_own_error_is_not_blamed_on_the_login(small_image, proxy):
     full = services.error(400, "MANIFEST_INVALID", "the project's quota is used up")
     proxy.intercept = lambda request: full if request.command == "PUT" and services.manifest_name(request) else None
-    with pytest.raises(ExternalError, match=r"docker push failed.*quota is used up") as failed:
+    # The containerd store passes on only the status.
+    with pytest.raises(ExternalError, match=r"docker push failed.*(quota is used up|400 Bad Request)") as failed:
         publish(small_image(), proxy.repo)
     assert "login" not in failed.value.fix

@@ -77,8 +77,7 @@ class Docker(Engine):
         """None if it has never been in the repository that it is named for. The containerd store cannot tell."""
         repository = re.sub(r":[^:/]*$", "", image)
         known = (name.partition("@") for name in (self.inspect(image) or {}).get("RepoDigests") or ())
-        # An engine may add or drop `docker.io/library/`.
-        return next((d for name, _, d in known if f"/{name}".endswith(f"/{_short(repository)}")), None)
+        return next((digest for name, _, digest in known if _short(name) == _short(repository)), None)
 
     @functools.cached_property
     def has_containerd_store(self) -> bool:

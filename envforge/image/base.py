@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 import shutil
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 from envforge.catalog import load_catalog
 from envforge.engine import Container, Docker
 from envforge.errors import ExternalError, InputError
 from envforge.lock import Lock
-from envforge.support.processes import running
+from envforge.support.processes import running, scratch_folder
 from envforge.support.progress import Progress
 from envforge.support.text import redact
 from envforge.values.versions import parts
@@ -61,8 +59,8 @@ def make_base(docker: Docker, name: str, mirror: str | None, progress: Progress)
     if not shutil.which("mmdebstrap"):
         raise ExternalError("mmdebstrap, which makes the base, is not installed", fix="apt-get install mmdebstrap")
     step = "make Debian 12 from its packages"
-    with tempfile.TemporaryDirectory(prefix="envforge-") as folder:
-        archive, output = Path(folder, "base.tar"), []
+    with scratch_folder(within=docker.scratch_parent) as folder:
+        archive, output = folder / "base.tar", []
         command = [
             *("mmdebstrap", "--variant=minbase"),
             # debian:12-slim has no certificates either. mmdebstrap adds them for a mirror that is https.

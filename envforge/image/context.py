@@ -12,6 +12,7 @@ from envforge.catalog import Catalog, load_catalog
 from envforge.image import additions, layers
 from envforge.image.folder import Context
 from envforge.image.layout import (
+    CACHE_KEY_PATH,
     CACHES_LABEL,
     CONSTRAINTS_PATH,
     ENTRY_POINT,
@@ -84,7 +85,7 @@ def render(lock: Lock, catalog: Catalog | None = None) -> Context:
         "rootfs/etc/profile.d/envforge.sh": render_template("runtime/profile.sh.j2", **values),
         f"rootfs{PREFIX}/pip.conf": render_template("runtime/pip.conf.j2", **values),
         f"rootfs{LOCK_PATH}": lock.dumps(),
-        f"rootfs{PREFIX}/share/envforge/lock.sha256": f"{lock.digest}\n",
+        f"rootfs{CACHE_KEY_PATH}": f"{lock.digest}\n",
         f"rootfs{CONSTRAINTS_PATH}": _constraints(lock),
         f"rootfs{ENTRY_POINT}": (TEMPLATES / "runtime/enter.sh").read_text(),
         f"{site_packages}/envforge_defaults.py": (TEMPLATES / "runtime/envforge_defaults.py").read_text(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import shutil
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from envforge.errors import InputError
 from envforge.image.git_ignored import copy_warnings
+from envforge.image.layout import CACHE_KEY_PATH
 from envforge.image.tree import project_files
 from envforge.support.files import MAX_INPUT_BYTES, write_atomically
 from envforge.support.urls import written_token
@@ -18,6 +20,7 @@ from envforge.support.urls import written_token
 _SIGNATURE = "Rendered by envforge"
 # With what a Dockerfile says if it was rendered with that folder.
 _COPIED_FOLDERS = {"project": r"\nCOPY project/ | --mount=source=project,", "wheels": " --mount=source=wheels"}
+_NATIVE_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".inl")
 _LISTS_REQUIREMENTS = re.compile(r".*\.(txt|in|toml|cfg|lock|ya?ml)|setup\.py")
 
 
@@ -60,10 +63,12 @@ class Context:
             _copy(source, folder / name)
         if self.project:
             (folder / "project").mkdir(exist_ok=True)
+            _add_to_cache_key(folder, sorted(name for name in copies if name.endswith(_NATIVE_SOURCES)))
         for parent in {parent for name in (*self.files, *copies) for parent in Path(name).parents[:-1]}:
             (folder / parent).chmod(0o755)
         for stale in [
             *folder.glob("packages/*.txt"),
+            *folder.glob("rootfs/**/share/envforge/*"),
             *folder.glob("packages/source-*.json"),
             *folder.glob("rootfs/**/site-packages/envforge_*.p*"),
         ]:
@@ -105,6 +110,15 @@ class Context:
             else {}
         )
         return {**{name: path.resolve() for name, path in self.wheels.items()}, **code}
+
+
+def _add_to_cache_key(folder: Path, sources: Sequence[str]) -> None:
+    """They are dated 1980 in every image, so ninja would take what it compiled from an earlier edit for up to date."""
+    if paths := [folder / name for name in sources if not (folder / name).is_symlink()]:
+        key, digest = folder / f"rootfs{CACHE_KEY_PATH}", hashlib.sha256()
+        for path in (key, *paths):
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+        key.write_text(f"{digest.hexdigest()}\n")
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -23,6 +23,7 @@ def local_name(base: str, docker: Docker) -> str:
 def unrepeatable_additions(lock: Lock) -> list[str]:
     sources = [package.name for package in lock.pypi if package.build]
     return [
+        *(["apt removes the CUDA 11 base's NCCL"] if lock.stack.nvcc == "base" else []),
         *(["apt packages are not locked"] if lock.request.apt else []),
         *([f"{', '.join(sources)} must be built from source"] if sources else []),
         *(["a template can do anything"] if lock.declared.template else []),

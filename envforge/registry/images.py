@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -16,14 +16,14 @@ from envforge.engine import COMPRESSION_LABEL, FIXED_DATE, Engine
 from envforge.errors import EvidenceError, InputError
 from envforge.registry import oci
 from envforge.registry.reference import Reference
-from envforge.registry.referrers import attached, index_tag, recall_manifest
+from envforge.registry.referrers import AttachedFile, attached, index_tag, recall_manifest
 from envforge.registry.refusals import BlockedByPolicy
 from envforge.registry.repository import Repository, Stored
 from envforge.support.progress import Progress
 
 REPORT = "application/vnd.envforge.report.v1+json"
-# On the report that `publish` attaches.
-BUILT = "envforge.built"
+# Annotations of a report: when it was made, and when the machine that published it had last built the image.
+CREATED, BUILT = "org.opencontainers.image.created", "envforge.built"
 _DIGITS_IN_TAG = 12
 _STACK_TAG = re.compile(rf".*torch.+-ds[\w.]+-([0-9a-f]{{{_DIGITS_IN_TAG}}})")
 _BOOKKEEPING = "sha256-"
@@ -112,14 +112,18 @@ def tagged_images(repository: Repository, tags: Collection[str], progress: Progr
 
 
 def dated(repository: Repository, image: PublishedImage, tags: Collection[str]) -> PublishedImage:
-    """An image that has one digest in every build holds no real date. Its latest published build gives it one."""
+    """A repeatable image holds no real date. Its latest build gives it one, or else its first report."""
     if image.created.timestamp() > FIXED_DATE:
         return image
-    times = [image.created]
-    for report in attached(repository, image.digest, tags, (REPORT,)):
+    reports = attached(repository, image.digest, tags, (REPORT,))
+    built, validated = ([*_times(reports, annotation)] for annotation in (BUILT, CREATED))
+    return dataclasses.replace(image, created=max(built) if built else min(validated, default=image.created))
+
+
+def _times(reports: Iterable[AttachedFile], annotation: str) -> Iterator[datetime]:
+    for report in reports:
         with contextlib.suppress(ValueError):
-            times.append(TypeAdapter(AwareDatetime).validate_python(report.annotations.get(BUILT)))
-    return dataclasses.replace(image, created=max(times))
+            yield TypeAdapter(AwareDatetime).validate_python(report.annotations.get(annotation))
 
 
 def download(engine: Engine, image: PublishedImage, repository: Repository, progress: Progress) -> str:

@@ -79,7 +79,7 @@ def publish(
     attach(repository, subject, Attachment(CYCLONEDX, "sbom.cdx.json", sbom))
     if lock:
         attach(repository, subject, Attachment(LOCK, LOCK_FILE, lock.dumps().encode()))
-    report = attach_report(repository, pushed, report, signer, of_build=True)
+    report = attach_report(repository, pushed, report, signer, built=store.last_built(image_id))
     progress.finished(step, "done")
 
     tag = stack_tag(_stack_name(lock, report), pushed.digest)

@@ -36,8 +36,8 @@ def refusal(host: str, method: str, path: str, status: int, reason: str, body: s
     if method == "PUT" and "unknown media type" in said:
         return UnknownMediaType(message)
     if status == 412 and method != "PUT":
-        fix = "A policy of the registry blocks this image until it is signed (`publish --key`) or passes a scan."
-        return BlockedByPolicy(message, fix=f"{fix} Then run this again.")
+        fix = "A policy of the registry blocks this image until it is signed (`cosign sign`) or passes a scan."
+        return BlockedByPolicy(message, fix=f"{fix} Then run this again. Harbor 2.15 also accepts `publish --key`.")
     if status in DENIED:
         fix = (
             f"Check the repository's name, and `docker login {host}` with an account that may use it. "

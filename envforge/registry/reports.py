@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from envforge.registry import oci
 from envforge.registry.evidence import Evidence, created
-from envforge.registry.images import BUILT, REPORT, PublishedImage
+from envforge.registry.images import BUILT, CREATED, REPORT, PublishedImage
 from envforge.registry.referrers import Attachment, attach, attached, put_attachment
 from envforge.registry.repository import Repository
 from envforge.registry.signing import BUNDLE, PREDICATE_TYPE, Signer, Trust
@@ -18,12 +18,12 @@ _PREDICATE_ANNOTATION = "dev.sigstore.bundle.predicateType"
 
 
 def attach_report(
-    repository: Repository, image: PublishedImage, report: Report, signer: Signer | None, *, of_build: bool = False
+    repository: Repository, image: PublishedImage, report: Report, signer: Signer | None, built: str | None = None
 ) -> Report:
     """Returns the report as attached, which names the digest."""
     report = _about(report, image.repository, image.digest)
     # The signed copy goes first, so that an interruption never shows a failure to some readers but hides it from these.
-    for attachment in _attachments(report, image.repository, image.digest, signer, of_build=of_build):
+    for attachment in _attachments(report, image.repository, image.digest, signer, built):
         attach(repository, image.stored, attachment)
     return report
 
@@ -31,7 +31,7 @@ def attach_report(
 def attach_signature(repository: Repository, image: oci.Descriptor, report: Report, signer: Signer) -> None:
     """Only the signed report, for a registry that serves no image until it is signed."""
     report = _about(report, repository.name, image.digest)
-    signed = _attachments(report, repository.name, image.digest, signer, of_build=False)[0]
+    signed = _attachments(report, repository.name, image.digest, signer, None)[0]
     put_attachment(repository, image, signed)
 
 
@@ -41,11 +41,11 @@ def _about(report: Report, repository: str, digest: str) -> Report:
 
 
 def _attachments(
-    report: Report, repository: str, digest: str, signer: Signer | None, *, of_build: bool
+    report: Report, repository: str, digest: str, signer: Signer | None, built: str | None
 ) -> list[Attachment]:
     content = report.model_dump_json(indent=2).encode()
-    annotations = {"org.opencontainers.image.created": report.created, "envforge.level": report.level}
-    annotations |= {BUILT: report.created} if of_build else {}
+    annotations = {CREATED: report.created, "envforge.level": report.level}
+    annotations |= {BUILT: built} if built else {}
     plain = Attachment(REPORT, "report.json", content, annotations)
     if not signer:
         return [plain]

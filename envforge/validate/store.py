@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+from datetime import datetime, timezone
 from pathlib import Path
 
 import platformdirs
@@ -60,6 +61,18 @@ def recall_from(machine: str, image_id: str) -> Report | None:
     """Not a report from elsewhere, nor one that a later `validate`, with its own flags, has put in its place."""
     report, note = recall(image_id), _path(image_id).with_suffix(".machine")
     return report if report and note.exists() and note.read_text() == _seal(machine, report) else None
+
+
+def note_build(image_id: str) -> None:
+    """An image that has one digest in every build cannot hold the time of its latest."""
+    with contextlib.suppress(InputError):
+        write_atomically(_path(image_id).with_suffix(".built"), datetime.now(timezone.utc).isoformat())
+
+
+def last_built(image_id: str) -> str | None:
+    """On this machine."""
+    note = _path(image_id).with_suffix(".built")
+    return note.read_text() if note.exists() else None
 
 
 def checks_digest() -> str:

@@ -11,7 +11,7 @@ from envforge.lock import Lock
 from envforge.support.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report, validate
 from envforge.validate.machine import describe_machine
-from envforge.validate.store import recall_from, remember_machine
+from envforge.validate.store import note_build, recall_from, remember_machine
 from envforge.values.fields import check_tag
 
 
@@ -38,6 +38,7 @@ def build(
     options = options or BuildOptions()
     docker = connect_builder(options.engine)
     image = build_image(on_local_base(lock, docker, progress), docker, options, progress)
+    note_build(image)
     report = _prove(image, lock, docker, progress, afresh=options.no_cache) if validated else None
     if report and report.level == "failed":
         return Built(image, None, report)

@@ -63,8 +63,9 @@ def build(base_image, tmp_path):
         with docker.build(job) as process:
             steps = [step for step in map(log.feed, process.stdout) if step and "echo" in step.title]
             assert process.wait() == 0, log.failure.output
-        docker.name_built(image := docker.built_id(job), f"small:{text}")
-        store.remember(fixture_report(image), CheckOptions())
+        docker.name_built(image := docker.built_id(job), f"small:{text.split()[0]}")
+        store.note_build(image)
+        store.remember(store.recall(image) or fixture_report(image), CheckOptions())
         return image, steps[-1].outcome
 
     return build
@@ -79,15 +80,16 @@ def test_an_unchanged_build_keeps_its_id_and_leaves_no_untagged_image(use, build
     assert not docker_cli("images", "--quiet", "--filter=dangling=true")
 
 
-def test_a_cold_build_has_the_same_digest_and_its_date_is_that_of_its_report(use, build, repo):
+def test_a_cold_build_has_the_same_digest_and_the_last_one_built_is_the_newest(use, build, repo):
     docker = use("containerd")
     first, _ = build(docker, "first")
     assert (published := publish(first, repo)).image.digest == first
     second = publish(build(docker, "second")[0], repo)
     newest = pull(repo, CPU_WILL_DO).image
-    assert (newest.digest, newest.created.isoformat()) == (second.image.digest, second.report.created)
+    assert (newest.digest, newest.created.isoformat()) == (second.image.digest, store.last_built(second.image.digest))
 
-    # Publishing it again changes nothing. Going back to it, as after a revert, makes it the newest.
+    # Validating and publishing it again changes nothing. Building it again, as after a revert, makes it the newest.
+    store.remember(fixture_report(first, created="2100-01-01T00:00:00+00:00"), CheckOptions())
     publish(first, repo)
     assert pull(repo, CPU_WILL_DO).image.digest == second.image.digest
     again, outcome = build(docker, "first", no_cache=True)
@@ -122,10 +124,11 @@ def test_layers_are_zstd_only_when_asked_and_an_old_engine_is_told(use, build, r
 
 def test_an_engine_with_no_cache_gets_the_same_digest_from_a_registrys(use, build, repo):
     docker = use("containerd")
-    first, _ = build(docker, "shared", cache_to=f"{repo}:cache")
+    random = "shared $(cat /proc/sys/kernel/random/uuid)"
+    first, _ = build(docker, random, cache_to=f"{repo}:cache")
     docker_cli("rmi", "small:shared")
     docker_cli("builder", "prune", "--all", "--force")
-    again, _ = build(docker, "shared", cache_from=[f"{repo}:cache"])
+    again, _ = build(docker, random, cache_from=[f"{repo}:cache"])
     assert again == first
 
 

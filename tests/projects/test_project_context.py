@@ -5,6 +5,8 @@ from support import docker_cli
 
 from envforge.api import InputError, render
 from envforge.image import tree
+from envforge.image.layout import CACHE_KEY_PATH
+from envforge.image.repeatability import unrepeatable_additions
 from envforge.inputs import Code, Declared
 from envforge.support.templates import docker_quoted
 
@@ -74,6 +76,32 @@ def test_the_code_comes_after_the_template_which_sees_the_stack(saved_lock):
     dockerfile = render(locked).files["Dockerfile"]
     steps = ("user.txt\n", "RUN echo 2.16.0\n", "COPY rootfs/", "COPY project/", "--editable .\nLABEL")
     assert sorted(steps, key=dockerfile.index) == list(steps)
+    # The template may have chosen a user who cannot set dates.
+    assert "repeatable.py" not in dockerfile.partition("RUN echo")[2]
+
+
+def test_an_edited_kernel_gets_a_compile_cache_of_its_own_and_edited_python_does_not(saved_lock, write, tmp_path):
+    def key(**files):
+        write({f"app/{name.replace('_', '.')}": text for name, text in files.items()})
+        render(with_files(saved_lock, code=Code(folder="app"))).write(tmp_path / "out")
+        return (tmp_path / f"out/rootfs{CACHE_KEY_PATH}").read_text()
+
+    first = key(train_py="1", kernel_cu="1")
+    assert key(train_py="2") == first != key(kernel_cu="2")
+
+
+@pytest.mark.parametrize(
+    ("declared", "asked", "stack", "says"),
+    [
+        ({}, {}, {}, ""),
+        ({"template": "RUN date"}, {}, {}, "a template can do anything"),
+        ({}, {"apt": ("tree",)}, {}, "apt packages are not locked"),
+        ({}, {}, {"nvcc": "base"}, "apt removes the CUDA 11 base's NCCL"),
+    ],
+)
+def test_what_can_change_the_digest_is_named(saved_lock, declared, asked, stack, says):
+    parts = {"request": saved_lock.request.replace(**asked), "stack": saved_lock.stack.model_copy(update=stack)}
+    assert "".join(unrepeatable_additions(with_files(saved_lock, **declared).model_copy(update=parts))) == says
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_a_publish_that_a_policy_stops_is_finished_once_the_image_is_let_through
     proxy.intercept = services.harbor_policy(proxy, lambda digest: True)
     with pytest.raises(ExternalError, match="not signed by cosign") as stopped:
         publish(name := small_image(), proxy.repo)
-    assert f"pushed as {proxy.repo}:sha256-" in stopped.value.fix and "publish --key" in stopped.value.fix
+    assert f"pushed as {proxy.repo}:sha256-" in stopped.value.fix and "cosign sign" in stopped.value.fix
     proxy.intercept = services.plain(proxy)
     assert verify(publish(name, proxy.repo).image.name, CPU_WILL_DO)
 

@@ -32,7 +32,7 @@ def _as_the_entry_point_does() -> None:
 
 
 def _private_folder(scratch: str) -> str:
-    with open(f"{sys.base_prefix}/share/envforge/lock.sha256") as digest:
+    with open(f"{sys.base_prefix}/share/envforge/cache-key") as digest:
         folder = f"{scratch}/envforge-{os.getuid()}-{digest.read(12)}"
     os.makedirs(folder, mode=0o700, exist_ok=True)
     found = os.lstat(folder)

@@ -12,7 +12,7 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
 from packaging.markers import Marker
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, is_normalized_name
 
 from envforge.catalog import load_catalog
 from envforge.errors import InputError
@@ -35,6 +35,11 @@ class Project:
         self.folder, self.found, self.file = folder, found, pyproject_file(folder)
         self.pyproject = self.file.table(Pyproject)
         self.metadata = read_metadata(folder, self.pyproject, found.indexes)
+        if (name := self.metadata.name) and not is_normalized_name(canonicalize_name(name)):
+            raise InputError(
+                f"{folder}: the project's name, {name!r}, is not one that pip can install",
+                fix="Use only ASCII letters, digits, and . _ - between them.",
+            )
         self.name = canonicalize_name(
             self.pyproject.project.name if self.pyproject.project else self.metadata.name or ""
         )

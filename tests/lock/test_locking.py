@@ -105,6 +105,8 @@ def test_a_variant_that_only_pytorch_publishes_is_locked_from_its_index(tmp_path
             "Metadata-Version: 2.1\nName: torch\nVersion: 2.10.0+cu126\nRequires-Dist: nvidia-nccl-cu12==2.27.5\n"
         )
         archive.writestr("torch-2.10.0+cu126.dist-info/METADATA", metadata)
+        archive.writestr("torch-2.10.0+cu126.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n")
+        archive.writestr("torch-2.10.0+cu126.dist-info/RECORD", "")
     digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
     (page / "index.html").write_text(f'<a href="{link.format(name=wheel.name, digest=digest)}">{wheel.name}</a>')
     with serving(tmp_path) as url:

@@ -200,6 +200,10 @@ def test_a_poetry_package_cites_its_python_line(write):
     assert inputs.requirements == ["idna", "poetry-core", "six<2,>=1"]
     assert inputs.origins["python<4.0,>=3.11"] == "pyproject.toml:5"
 
+    write({"pyproject.toml": "\n".join(lines).replace("name = 'a'", "name = 'Modèle'")})
+    with pytest.raises(InputError, match="'Modèle', is not one that pip can install"):
+        read(project=".")
+
 
 @pytest.mark.parametrize(
     ("files", "message"),

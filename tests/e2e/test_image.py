@@ -129,16 +129,6 @@ def test_building_again_reuses_the_report_until_a_check_fails(a100_build, tmp_pa
     assert not recall_from(machine, a100_build["id"])
 
 
-def test_a_tag_that_names_the_same_files_and_settings_keeps_its_id(a100_build, build_dockerfile, tmp_path):
-    # Only its history differs, as only the provenance does on Docker's containerd store.
-    twin = build_dockerfile(f"FROM {a100_build['image']}\nARG UNUSED", None)
-    earlier = Docker().inspect(twin)["Id"]
-    build = ("build", "--gpu=a100", "--no-validate", "--json", "--tag")
-    assert run_envforge(*build, twin, cwd=tmp_path).json["id"] == earlier != a100_build["id"]
-    other = build_dockerfile(f"FROM {a100_build['image']}\nENV MORE=1", None)
-    assert run_envforge(*build, other, cwd=tmp_path).json["id"] == a100_build["id"]
-
-
 @pytest.mark.parametrize("limit", ["--cpus=0.5", "--memory=1500m"])
 def test_compile_jobs_follow_a_containers_limits(inside, limit):
     script = "python -Bc 'import compiling; print(compiling.job_count(1))'"

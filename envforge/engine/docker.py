@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envforge.engine.base import Details, Engine, Route, error_text
-from envforge.engine.building import COMPRESSION_LABEL, FIXED_DATE, BuildJob
+from envforge.engine.building import BuildJob
 from envforge.engine.buildlog import BuildLog
+from envforge.engine.buildx import buildx_flags
 from envforge.engine.container import Container
 from envforge.errors import ExternalError
 from envforge.support.processes import afterwards, running
@@ -26,8 +27,6 @@ from envforge.support.progress import Progress
 
 # What envforge's own containers are started with: root keeps only its way into other users' files in the image.
 _UNPRIVILEGED = ("--cap-drop=ALL", "--cap-add=DAC_OVERRIDE")
-# BuildKit gives these to RUN, and keeps them out of the image and its history.
-_PROXY_VARIABLES = [case(f"{kind}_proxy") for kind in ("http", "https", "no", "all") for case in (str.lower, str.upper)]
 
 
 class Pushed(NamedTuple):
@@ -155,12 +154,8 @@ class Docker(Engine):
         """Starts a build whose plain progress comes on the process's stdout."""
         # The engine's own builder, which alone sees local base images, bears the name of the context.
         builder = self._run("context", "inspect", "--format", "{{.Name}}")
-        command = [
-            *("docker", "buildx", "build", "--builder", builder, "--progress", "plain", f"--network={job.network}"),
-            *(f"--build-arg={variable}" for variable in _PROXY_VARIABLES if os.environ.get(variable)),
-            *(f"--cache-from=type=registry,ref={name}" for name in job.cache_from),
-            *self._export_flags(job),
-        ]
+        flags = buildx_flags(job, containerd_store=self.has_containerd_store)
+        command = ["docker", "buildx", "build", "--builder", builder, *flags]
         # An attestation says when it was made, which would give every build a new digest.
         environment = os.environ | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
         with running([*command, *self._build_flags(job)], environment=environment) as process:
@@ -169,22 +164,6 @@ class Docker(Engine):
     def built_id(self, job: BuildJob) -> str:
         written = job.id_file.read_text()
         return str(json.loads(written)["containerimage.digest"]) if self.has_containerd_store else written.strip()
-
-    def _export_flags(self, job: BuildJob) -> list[str]:
-        if not self.has_containerd_store:
-            # This store can export no other cache. The records hold times, so no two cold builds get one digest.
-            return [f"--iidfile={job.id_file}", "--build-arg=BUILDKIT_INLINE_CACHE=1"]
-        # Without force, a layer that is in the cache keeps the compression that it has there.
-        layers = f"compression={job.compression},force-compression=true,oci-mediatypes=true"
-        return [
-            # Before 0.36, buildx writes an --iidfile that names no image of this store.
-            f"--metadata-file={job.id_file}",
-            f"--output=type=image,{layers}",
-            f"--build-arg=SOURCE_DATE_EPOCH={os.environ.get('SOURCE_DATE_EPOCH') or FIXED_DATE}",
-            *([f"--label={COMPRESSION_LABEL}={job.compression}"] if job.compression != "gzip" else []),
-            # ECR and Harbor take a cache only in the form of an image.
-            *([f"--cache-to=type=registry,ref={job.cache_to},image-manifest=true,{layers}"] if job.cache_to else []),
-        ]
 
     def _build_flags(self, job: BuildJob) -> list[str]:
         return [

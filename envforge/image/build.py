@@ -11,14 +11,12 @@ from pathlib import Path
 
 import platformdirs
 
-from envforge.catalog import load_catalog
 from envforge.diagnose import diagnose_text, load_causes
 from envforge.engine import COMPRESSIONS, BuildJob, Docker
 from envforge.errors import ExternalError, InputError
-from envforge.image.base import LOCAL_BASE, measure_base, require_nvcc
-from envforge.image.context import render, toolchain_id
-from envforge.image.layout import TOOLCHAIN_LABEL
-from envforge.image.repeatability import local_name, unrepeatable_additions, with_base_digest
+from envforge.image.context import render
+from envforge.image.preflight import preflight
+from envforge.image.repeatability import unrepeatable_additions, with_base_digest
 from envforge.lock import Lock
 from envforge.request.names import check_known
 from envforge.support.processes import scratch_folder
@@ -26,13 +24,7 @@ from envforge.support.progress import Progress
 from envforge.support.text import redact
 from envforge.support.urls import keep_url_secret, token_variable, without_token
 from envforge.values.indexes import Indexes
-from envforge.values.versions import parts
 
-GB = 10**9
-# For a cold build, and for one with the same torch already in the engine, where only the ops and what follows them are
-# new. The classic store holds the image and the stages that are thrown away. containerd's also holds the compressed
-# layers, and an unpacked copy of those.
-CLASSIC_STORE_GB, CONTAINERD_STORE_GB = (14, 4), (21, 6)
 LOGS_KEPT = 20
 _NETWORK_TROUBLE = re.compile(
     "failure resolving|name resolution|dns error|network is unreachable|failed to fetch|sending request"
@@ -41,9 +33,6 @@ _NETWORK_TROUBLE = re.compile(
 _NETWORK_FIX = (
     "If the build cannot reach an index: try --network host; behind a proxy, --ca-bundle; "
     "for mirrors, --index-url, --conda-channel and --github-url."
-)
-_NVCC_BASE_FIX = (
-    "CUDA 11 stacks take nvcc from the base. Name a copy of it that this machine can pull, with --base-image."
 )
 
 
@@ -68,7 +57,7 @@ def build_image(lock: Lock, docker: Docker, options: BuildOptions, progress: Pro
     """The id of the new image, which has no tag."""
     tokens, lock = _tokens(lock, options.indexes), lock.without_tokens()
     require_support(docker, options)
-    arguments = _preflight(lock, docker, options, progress)
+    arguments = preflight(lock, docker, progress, min_free_gb=options.min_free_gb, no_cache=options.no_cache)
     if docker.has_containerd_store and (reasons := unrepeatable_additions(lock)):
         progress.note(f"Another build of this lock may get another digest: {'; '.join(reasons)}.")
     with scratch_folder(within=docker.scratch_parent) as folder:
@@ -98,48 +87,6 @@ def require_support(docker: Docker, options: BuildOptions) -> None:
                 f"{flag} needs Docker with the containerd image store, which this engine does not use",
                 fix="Leave the flag out, or turn that store on: https://docs.docker.com/engine/storage/containerd/",
             )
-
-
-def _preflight(lock: Lock, docker: Docker, options: BuildOptions, progress: Progress) -> dict[str, str]:
-    """Finds in seconds what would fail the build in minutes. Returns the build arguments that this base needs."""
-    stack, tools = lock.stack, load_catalog().tools
-    if stack.machine != docker.machine:
-        raise ExternalError(
-            f"this stack is for {stack.machine}, and the engine runs on {docker.machine}",
-            fix=f"Point DOCKER_HOST at an {stack.machine} engine, or `envforge render` and build on one.",
-        )
-    progress.working(f"find {lock.base_image}")
-    fix = "With no registry, `envforge base` makes a base from Debian's packages. --base-image names another."
-    needs_nvcc = stack.nvcc == "base"
-    arguments = {"BASE_IMAGE": (name := local_name(lock.base_image, docker))}
-    docker.obtain(name, fix=_NVCC_BASE_FIX if needs_nvcc else fix)
-    base = measure_base(docker, name)
-    progress.finished(f"find {lock.base_image}", "done")
-    glibc = max([tools.glibc, *(package.wheel.glibc for package in lock.pypi if package.wheel)], key=parts)
-    if not base.glibc or parts(base.glibc) < parts(glibc):
-        has = f"glibc {base.glibc}" if base.glibc else "no glibc"
-        raise InputError(f"{lock.base_image} has {has}, and the image needs {glibc}", fix="Choose a newer base.")
-    if needs_nvcc:
-        require_nvcc(base, lock)
-    _require_disk(base.free_bytes, lock, docker, options)
-    if base.runs_installers and not needs_nvcc:
-        return arguments
-    installer = LOCAL_BASE if docker.inspect(LOCAL_BASE) else tools.base_image
-    docker.obtain(installer, fix=f"It runs the installers, in place of {lock.base_image}. {fix}")
-    return arguments | {"INSTALLER_IMAGE": installer}
-
-
-def _require_disk(free: int, lock: Lock, docker: Docker, options: BuildOptions) -> None:
-    cold, warm = CONTAINERD_STORE_GB if docker.has_containerd_store else CLASSIC_STORE_GB
-    needed = cold if options.min_free_gb is None else options.min_free_gb
-    if options.min_free_gb is None and free < cold * GB and not options.no_cache:
-        toolchain = toolchain_id(with_base_digest(lock, docker))
-        needed = warm if docker.has_image_labelled({TOOLCHAIN_LABEL: toolchain}) else cold
-    if free < needed * GB:
-        raise ExternalError(
-            f"too little disk: the engine has {free / GB:.1f} GB free, and this build needs {needed:g} GB",
-            fix="Free some, as with `docker builder prune`, or lower the limit with --min-free-gb.",
-        )
 
 
 def _default_network(docker: Docker, progress: Progress) -> str:

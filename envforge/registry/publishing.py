@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,18 +9,17 @@ from dataclasses import dataclass
 from envforge.engine import COMPRESSION_LABEL, Docker, connect_builder, labels_of
 from envforge.errors import EvidenceError, ExternalError, InputError
 from envforge.lock import LOCK_FILE, Lock
-from envforge.registry import oci
 from envforge.registry.evidence import Evidence, Need
-from envforge.registry.images import PublishedImage, download, find_image, stack_tag, upload_tag
+from envforge.registry.images import PublishedImage, download, find_image, stack_tag
 from envforge.registry.leaks import refuse_secrets
 from envforge.registry.pulling import choose
-from envforge.registry.reference import Access, Reference, parse_reference, parse_repository
+from envforge.registry.reference import Access, parse_reference, parse_repository
 from envforge.registry.referrers import Attachment, attach
-from envforge.registry.refusals import BlockedByPolicy
-from envforge.registry.reports import attach_report, attach_signature
+from envforge.registry.reports import attach_report
 from envforge.registry.repository import Repository
 from envforge.registry.sbom import CYCLONEDX, list_packages, make_sbom
 from envforge.registry.signing import Signer, Trust
+from envforge.registry.uploading import push_image, require_same
 from envforge.support.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report, store, validate
 from envforge.validate.blame import flags_given, require_about_the_image
@@ -71,7 +69,7 @@ def publish(
     report = _full_report(docker, image_id, capabilities or (lock.stack.archs if lock else ()), progress)
     if report.level == "failed":
         return Published(report, None)
-    pushed = _push(docker, repository, target, report, signer, progress)
+    pushed = push_image(docker, repository, target, report, signer, progress)
 
     progress.working(step := "attach the report, the lock and the SBOM")
     subject = pushed.stored
@@ -103,7 +101,7 @@ def validate_and_attach(
 
     def check(repository: Repository, image: PublishedImage) -> tuple[Report, Sequence[str]]:
         engine = engine_for(options, launch or LaunchOptions())
-        _require_same(download(engine, image, repository, progress), image)
+        require_same(download(engine, image, repository, progress), image)
         report = validate(image.reference, options, launch, progress)
         require_about_the_image(report, flags_given(options, launch))
         return report, store.alterations(options, launch)
@@ -189,43 +187,6 @@ def _warn_of_family_tags(repository: Repository, image: PublishedImage, report: 
                 f"{repository.name}:{family} still names this image, and `docker pull` checks nothing. "
                 f"`envforge promote {repository.name} --gpu {family}` moves it to the newest that passed."
             )
-
-
-def _push(
-    docker: Docker, repository: Repository, target: Reference, report: Report, signer: Signer | None, progress: Progress
-) -> PublishedImage:
-    """Of the image that the report is about."""
-    image_id = report.subject.id or ""
-    upload = dataclasses.replace(target, tag=upload_tag(image_id))
-    name = f"{repository.name}:{upload.tag}"
-    with contextlib.suppress(BlockedByPolicy):
-        # An immutable tag would refuse the same push again.
-        if repository.digest_of(upload_tag(image_id)) and image_id in (pushed := find_image(repository, upload)).ids:
-            return pushed
-    manifest = docker.push(image_id, name, progress, repository.route)
-    if signer and manifest and _is_blocked(repository, manifest.digest):
-        kind = oci.MANIFEST if docker.has_containerd_store else oci.DOCKER_MANIFEST
-        attach_signature(repository, oci.Descriptor(media_type=kind, **manifest._asdict()), report, signer)
-    try:
-        pushed = find_image(repository, upload)
-    except BlockedByPolicy as error:
-        error.fix = f"The image was pushed as {name}, and has no tag of its stack yet. {error.fix}"
-        raise
-    _require_same(image_id, pushed)
-    return pushed
-
-
-def _is_blocked(repository: Repository, digest: str) -> bool:
-    try:
-        repository.digest_of(digest)
-    except BlockedByPolicy:
-        return True
-    return False
-
-
-def _require_same(image_id: str, image: PublishedImage) -> None:
-    if image_id not in image.ids:
-        raise ExternalError(f"{image.reference} is not the engine's image {image_id}")
 
 
 def _stack_name(lock: Lock | None, report: Report) -> str:

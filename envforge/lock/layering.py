@@ -31,8 +31,9 @@ def in_layers(packages: Sequence[PythonPackage], earlier: Sequence[PythonPackage
     before = {package.name: package.layer for package in earlier if is_users_wheel(package)}
     groups = {package.name: package.layer for package in packages if is_users_wheel(package)}
     layers = {name: before[name] for name in groups if name in before}
-    first, new = max(layers.values(), default=-1) + 1, sorted({groups[name] for name in groups.keys() - before})
-    layers |= {name: min(first + new.index(groups[name]), MAX_USER_LAYERS - 1) for name in groups.keys() - before}
+    added = {name: group for name, group in groups.items() if name not in before}
+    first, order = max(layers.values(), default=-1) + 1, sorted({*added.values()})
+    layers |= {name: min(first + order.index(group), MAX_USER_LAYERS - 1) for name, group in added.items()}
     return tuple(package.model_copy(update={"layer": layers.get(package.name, 0)}) for package in packages)
 
 

@@ -59,8 +59,8 @@ def publish(
         )
     if compression not in (None, built_with := labels_of(details).get(COMPRESSION_LABEL, "gzip")):
         raise InputError(
-            f"{image} was built for {built_with}, and its layers are pushed as they were built",
-            fix=f"Build it with --compression {compression}. The cache spares all but the compressing.",
+            f"{image} has {built_with} layers, and publish cannot compress them again",
+            fix=f"Build it with --compression {compression}. With the build cache, only the compression runs again.",
         )
     repository = Repository(target, access or Access())
     repository.check_push_access()

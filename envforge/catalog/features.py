@@ -4,13 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cache
+from typing import Annotated
 
 import tomli
+from pydantic import StringConstraints
 
 from envforge.catalog.loader import SHIPPED
+from envforge.catalog.rows import Dotted
 from envforge.errors import InputError
 from envforge.support.files import read_text
+from envforge.values.fields import PackageName, Sha256
 from envforge.values.model import Value
+
+
+class Archive(Value):
+    """A file that no index serves."""
+
+    name: PackageName
+    version: Dotted
+    url: Annotated[str, StringConstraints(pattern=r"^https?://[A-Za-z0-9_.:/%+~-]+$")]
+    """With no login and no query, which could hold a secret."""
+    sha256: Sha256
+    glibc: Dotted
+    """The oldest that it loads with."""
 
 
 class Feature(Value):
@@ -23,6 +39,8 @@ class Feature(Value):
     pypi: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
     in_dockerfile: str = ""
+    archive: Archive | None = None
+    installer: str = ""
     capabilities: tuple[str, ...] = ()
     cause: str
     check: str

@@ -143,7 +143,7 @@ def project_options(command: Command) -> Command:
     @option("--project", metavar="DIR", help="Put the code in this folder, and its dependencies, in the image.")
     @option("--extra", multiple=True, metavar="NAMES", help="Install these extras of the project.")
     @option("--group", multiple=True, metavar="NAMES", help="Install these dependency groups of the project.")
-    @option("--feature", multiple=True, metavar="NAMES", help="Add these optional parts: ssh, mpi.")
+    @option("--feature", multiple=True, metavar="NAMES", help="Add these optional parts: ssh, mpi, efa.")
     @text_list_option("--conda", metavar="SPEC", help="Add this conda-forge package.")
     @option("--apt", multiple=True, metavar="NAME", help="Add this apt package, whose version is not locked.")
     @text_list_option("--image-env", metavar="NAME=VALUE", help="Set this variable in the image.")

@@ -34,6 +34,7 @@ def check_request(request: Request, folder: Folder) -> None:
     for flag, given, instead in (
         (f"--image-env {', '.join(taken)}", taken, "Leave it out"),
         ("--apt", request.apt, "Take the packages from conda-forge with --conda"),
+        ("--feature efa", "efa" in request.feature, "Take the nodes' own plugin with --net-plugin"),
         ("--template", request.template, "Leave it out"),
         ("--base-image", request.base_image, "Leave it out"),
     ):

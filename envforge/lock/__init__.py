@@ -44,8 +44,8 @@ def lock(
 
     catalog, progress = catalog or load_catalog(), progress or Progress()
     conda, pypi = (previous.conda, previous.pypi) if previous else ((), ())
-    known = {canonicalize_name(package.name) for package in conda} | {package.name for package in pypi}
-    if previous and (unknown := released - known):
+    archives = {own.name: own for own in (previous.archive if previous else ()) if own.name not in released}
+    if previous and (unknown := released - previous.names):
         raise InputError(f"cannot upgrade {', '.join(sorted(unknown))}: not in the lock")
     resolution, python_packages = choose_packages(inputs, previous, released, catalog, progress)
     python_packages, compiles = with_published_wheels(
@@ -55,7 +55,8 @@ def lock(
     kept = [package for package in conda if canonicalize_name(package.name) not in released]
     stack, glibc = resolution.stack, catalog.tools.glibc
     wheels = {package.name: package.version for package in python_packages}
-    of_features = (spec for feature in features_named(inputs.request.feature) for spec in feature.conda)
+    features = features_named(inputs.request.feature)
+    of_features = (spec for feature in features for spec in feature.conda)
     extras = sorted(
         {*inputs.request.conda, *inputs.declared.conda, *of_features, *catalog.packages.libraries_for(wheels)}
     )
@@ -83,6 +84,7 @@ def lock(
         declared=declared,
         pypi=in_layers(python_packages, pypi),
         conda=toolchain,
+        archive=tuple(archives.get(own.archive.name, own.archive) for own in features if own.archive),
     )
 
 

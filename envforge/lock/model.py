@@ -12,8 +12,10 @@ from typing import Annotated, Any, Literal
 
 import tomli_w
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
+from envforge.catalog.features import Archive
 from envforge.catalog.packages import Edit
 from envforge.catalog.rows import Dotted
 from envforge.errors import InputError
@@ -22,14 +24,12 @@ from envforge.request import Request
 from envforge.resolve.stack import Resolution, Word
 from envforge.support.files import from_here, line_of, parse_toml, read_text, write_atomically
 from envforge.support.urls import split_query, without_token, written_token
-from envforge.values.fields import Line, RequirementText, VariableName, with_path_moved
+from envforge.values.fields import Line, RequirementText, Sha256, VariableName, with_path_moved
 from envforge.values.model import Value, first_problem
 
 LOCK_FILE = "envforge.lock"
 SCHEMA = 1
 _HEADER = "# Written by `envforge lock`. Commit it; change it with `envforge lock`.\n"
-
-Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
 class CondaPackage(Value):
@@ -103,11 +103,17 @@ class Lock(Resolution):
     declared: Declared = Field(default_factory=Declared)
     conda: tuple[CondaPackage, ...]
     pypi: tuple[PythonPackage, ...]
+    archive: tuple[Archive, ...] = ()
 
     @property
     def versions(self) -> dict[str, str]:
         """Of the Python packages."""
         return {package.name: package.version for package in self.pypi}
+
+    @property
+    def names(self) -> set[str]:
+        """Of all that it pins."""
+        return {*self.versions, *(canonicalize_name(p.name) for p in self.conda), *(a.name for a in self.archive)}
 
     @property
     def digest(self) -> str:
@@ -158,7 +164,7 @@ class Lock(Resolution):
         # tomli-w would put short tables on one line and long ones on many; one layout diffs better.
         tables = [
             _table(kind, package.model_dump(exclude_defaults=True))
-            for kind, packages in (("conda", self.conda), ("pypi", self.pypi))
+            for kind, packages in (("conda", self.conda), ("pypi", self.pypi), ("archive", self.archive))
             for package in packages
         ]
         return "\n".join([_HEADER + tomli_w.dumps(head), *tables])

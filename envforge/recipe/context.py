@@ -70,6 +70,7 @@ class Context:
             (folder / parent).chmod(0o755)
         for stale in [
             *folder.glob("packages/*.txt"),
+            *folder.glob("features/install-*.sh"),
             *folder.glob("rootfs/**/share/envforge/*"),
             *folder.glob("rootfs/**/bin/*"),
             *folder.glob("packages/source-*.json"),

@@ -70,6 +70,7 @@ def _left_out(lock: Lock, format: str, indexes: Indexes) -> list[str]:
         "the CUDA_HOME that joins nvcc to torch's libraries",
         *(["your project's code"] if lock.declared.code else []),
         *([f"the apt packages {some(list(request.apt))}"] if request.apt else []),
+        *(f"{archive.name} {archive.version}" for archive in lock.archive),
         *(["the variables of --image-env"] if request.image_env else []),
         *(["the template"] if lock.declared.template else []),
         *(["the base image"] if request.base_image or lock.stack.nvcc == "base" else []),

@@ -20,9 +20,11 @@ def context_for(lock: Lock, places: Places, own_files: Mapping[str, str], settin
     """What is in `settings_folder` belongs in the prefix."""
     user, code = layers.user_layers(lock), lock.declared.code
     lists = (*layers.stack_layers(lock), layers.deepspeed_layer(lock), *user)
+    installers = (f"features/{own.installer}" for own in features_named(lock.request.feature) if own.installer)
     files = {
         **own_files,
         **_build_scripts(),
+        **{name: (TEMPLATES / name).read_text() for name in installers},
         CONDA_LIST: _conda_list(package for package in lock.conda if package.group == "stack"),
         **({LONGER_CONDA_LIST: _conda_list(lock.conda)} if has_more_conda(lock) else {}),
         **{layer.file: layer.requirements(places.context) for layer in lists},

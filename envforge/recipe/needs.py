@@ -19,7 +19,8 @@ DOWNLOADS_GB = 7
 
 
 def glibc_needed(lock: Lock, catalog: Catalog) -> str:
-    return max([catalog.tools.glibc, *(package.wheel.glibc for package in lock.pypi if package.wheel)], key=parts)
+    of_wheels = (package.wheel.glibc for package in lock.pypi if package.wheel)
+    return max([catalog.tools.glibc, *of_wheels, *(archive.glibc for archive in lock.archive)], key=parts)
 
 
 def require_free(needs: Sequence[tuple[Path, int]], min_free_gb: float | None, work: str, fix: str) -> None:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envforge.catalog import Catalog
+from envforge.catalog.features import features_named
+from envforge.errors import InputError
 from envforge.lock.model import Lock, PythonPackage
 from envforge.recipe import additions, layers
 from envforge.recipe.places import Places
@@ -44,6 +47,7 @@ class Recipe:
     deepspeed: Step
     against_torch: tuple[Step, ...]
     more_conda: Step | None
+    archives: tuple[Step, ...]
     wheels: tuple[Step, ...]
     other_sources: tuple[Step, ...]
     project: Step | None
@@ -51,7 +55,8 @@ class Recipe:
     @property
     def after_conda(self) -> tuple[Step, ...]:
         """Up to the project, whose code and settings must be put in place first."""
-        return (*self.stack, self.toolchain, self.deepspeed, *self.against_torch, *self.wheels, *self.other_sources)
+        added = (*self.against_torch, *self.archives, *self.wheels, *self.other_sources)
+        return (*self.stack, self.toolchain, self.deepspeed, *added)
 
 
 def recipe_for(lock: Lock, places: Places, catalog: Catalog) -> Recipe:
@@ -72,6 +77,7 @@ def recipe_for(lock: Lock, places: Places, catalog: Catalog) -> Recipe:
         deepspeed=_deepspeed(lock, places, catalog),
         against_torch=tuple(step for step in sources if step.needs_torch),
         more_conda=_conda("Your conda-forge packages.", LONGER_CONDA_LIST, places) if has_more_conda(lock) else None,
+        archives=tuple(_archives(lock, places)),
         wheels=tuple(_wheels(layer, lock, places) for layer in layers.user_layers(lock)),
         other_sources=tuple(step for step in sources if not step.needs_torch),
         project=_project(lock, places),
@@ -93,6 +99,17 @@ def compile_bytecode(lock: Lock, places: Places, jobs: int | None) -> Step:
 def _conda(purpose: str, listing: str, places: Places) -> Step:
     context = places.context
     return Step(purpose, f"sh {context}/build/install-conda.sh {context}/{listing} {places.prefix}", (listing,))
+
+
+def _archives(lock: Lock, places: Places) -> Iterator[Step]:
+    locked, context = {archive.name: archive for archive in lock.archive}, places.context
+    for feature in features_named(lock.request.feature):
+        if feature.archive:
+            if not (archive := locked.get(feature.archive.name)):
+                raise InputError(f"the lock lacks {feature.archive.name}", fix="Run `envforge lock --upgrade`.")
+            script = f"features/{feature.installer}"
+            command = f"sh {context}/build/online.sh sh {context}/{script} {archive.url} {archive.sha256}"
+            yield Step(f"For --feature {feature.name}: {archive.name} {archive.version}.", command, (script,))
 
 
 def _wheels(layer: layers.Layer, lock: Lock, places: Places) -> Step:

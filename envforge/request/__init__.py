@@ -71,7 +71,7 @@ class Request(Value):
     group: Names = ()
     """Dependency groups of the project."""
     feature: Names = ()
-    """Optional parts: `ssh` for DeepSpeed's hostfile launcher, and `mpi`."""
+    """Optional parts: `ssh` for DeepSpeed's hostfile launcher, `mpi`, and `efa` for AWS's network."""
     conda: SetOf[CondaSpec] = ()
     """More conda-forge packages."""
     apt: SetOf[AptPackage] = ()

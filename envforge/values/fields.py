@@ -207,6 +207,7 @@ RequirementText = Annotated[
 Driver = Annotated[str, BeforeValidator(_one_line, json_schema_input_type=str | int), AfterValidator(driver_version)]
 Day = Annotated[str, BeforeValidator(_day)]
 """As in 2024-03-01, so that days sort as text."""
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 PackageName = Annotated[Line, AfterValidator(lambda name: canonicalize_name(name, validate=True))]
 VariableName = Annotated[str, StringConstraints(pattern=f"^{VARIABLE_NAME}$")]
 LocalPath = Annotated[Line, AfterValidator(os.path.normpath)]

@@ -13,7 +13,7 @@ from envforge.support.templates import TEMPLATES
 
 
 def test_an_unknown_feature_is_refused_with_the_list(envforge):
-    assert "The features are ssh, mpi." in envforge("resolve", "--gpu=a100", "--feature=shh", code=2).stderr
+    assert "The features are ssh, mpi, efa." in envforge("resolve", "--gpu=a100", "--feature=shh", code=2).stderr
 
 
 def test_each_feature_names_a_cause_that_exists():
@@ -47,3 +47,16 @@ def test_pdsh_numbers_its_hosts_and_labels_their_lines(tmp_path, flags, code):
     ]
     done = subprocess.run(command, env={"PATH": f"{tmp_path}:{os.defpath}"}, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (code, "a: a --rank=0 5%\nb: b --rank=1 5%\n")
+
+
+def test_the_efa_installer_is_built_from_the_lock_and_not_the_catalog(saved_lock):
+    archive = load_features()["efa"].archive.model_copy(update={"version": "1.0", "sha256": "a" * 64})
+    lock = saved_lock.model_copy(update={"request": saved_lock.request.replace(feature=("efa",))})
+    with pytest.raises(api.InputError, match="lacks aws-efa-installer"):
+        api.render(lock)
+    lock = api.Lock.loads(lock.model_copy(update={"archive": (archive,)}).dumps(), "a lock")
+    assert f"install-efa.sh {archive.url} {'a' * 64}\n" in api.render(lock).files["Dockerfile"]
+
+
+def test_a_folder_cannot_have_efa(envforge):
+    assert "--net-plugin" in envforge("install", "env", "--gpu=a100", "--feature=efa", code=2).stderr

@@ -14,8 +14,6 @@ from . import collectives, net_plugin
 
 # A container sees this even when it was not given the devices.
 RDMA_DEVICES = Path("/sys/class/infiniband")
-# NCCL takes a library for a plugin only if it has ncclNetPlugin_vN, for an interface version N that it knows.
-_PLUGIN_VERSIONS = range(2, 32)
 
 
 def rdma_drivers() -> dict[str, str]:
@@ -29,16 +27,14 @@ def efa(plan: Plan) -> str:
     if not devices:
         raise Skipped("there is no AWS EFA device")
     try:
-        library, path = net_plugin.load()
+        path, _ = net_plugin.load()
     except Failed as error:
         detail = f"NCCL needs the aws-ofi-nccl plugin for {some(devices)} (AWS EFA). {error}"
         raise (Failed if plan.needs_fast_network else Warned)(detail, "efa-plugin-missing") from error
-    if not any(hasattr(library, f"ncclNetPlugin_v{version}") for version in _PLUGIN_VERSIONS):
-        raise Warned(f"{path} is not the aws-ofi-nccl plugin, which {some(devices)} needs", "efa-plugin-missing")
     return f"{path} loads and is an NCCL network plugin, for {some(devices)}"
 
 
-EFA = Check("cluster.efa", efa, "efa-plugin-missing", applies=lambda plan: plan.nodes > 0 and not plan.net_plugin)
+EFA = Check("cluster.efa", efa, "efa-plugin-missing", applies=lambda plan: plan.nodes > 0 and not plan.has_net_plugin)
 
 
 def transport(plan: Plan, rank: Rank) -> str:
@@ -69,7 +65,7 @@ def judge_transport(plan: Plan, log: str) -> str:
     through = re.search(rf"NET/{re.escape(network)} : Using ?([^;\n]*)", log)
     detail = f"NCCL uses {network}" + (f" on {through[1].strip()}" if through else "")
     drivers = rdma_drivers()
-    cause = "efa-plugin-missing" if "efa" in drivers.values() and not plan.net_plugin else "nccl-on-sockets"
+    cause = "efa-plugin-missing" if "efa" in drivers.values() and not plan.has_net_plugin else "nccl-on-sockets"
     if network == "Socket" and plan.needs_fast_network:
         # The reason is among NCCL's lines about its plugin.
         print(*(line for line in log.splitlines() if "NET/" in line), sep="\n")

@@ -20,10 +20,7 @@ _SYMBOL = re.compile(rb"ncclNetPlugin_v(\d{1,2})\0")
 
 
 def plugin(plan: Plan) -> str:
-    library, path = load()
-    own = {number for number in _versions_in(path) if hasattr(library, f"ncclNetPlugin_v{number}")}
-    if not own:
-        raise Failed(f"{path} has no ncclNetPlugin symbol, so it is not a network plugin")
+    path, own = load()
     nccl = _loaded("libnccl.so") or _loaded("libtorch_cuda.so")
     if nccl is None:
         raise Skipped("this torch has no NCCL")
@@ -35,11 +32,11 @@ def plugin(plan: Plan) -> str:
     return f"{path} loads, with plugin interface v{max(own & spoken)}{_libfabric()}"
 
 
-PLUGIN = Check("cluster.plugin", plugin, CAUSE, needs=(pytorch.IMPORT,), applies=lambda plan: bool(plan.net_plugin))
+PLUGIN = Check("cluster.plugin", plugin, CAUSE, needs=(pytorch.IMPORT,), applies=lambda plan: plan.has_net_plugin)
 
 
-def load() -> tuple[ctypes.CDLL, Path]:
-    """The first that opens, of the names that NCCL tries."""
+def load() -> tuple[Path, set[int]]:
+    """The first that opens, of the names that NCCL tries, and the versions of its interface."""
     settings = [setting for setting in os.environ.get("NCCL_NET_PLUGIN", "").split(",") if setting]
     names = [name for setting in settings for name in (setting, f"libnccl-net-{setting}.so")] or ["libnccl-net.so"]
     for name in names:
@@ -51,7 +48,10 @@ def load() -> tuple[ctypes.CDLL, Path]:
             if not str(error).startswith(f"{name}: cannot open shared object file"):
                 raise Failed(f"{name} is there, and does not load: {error}", CAUSE) from error
         else:
-            return library, _path_of(library)
+            path = _path_of(library)
+            if own := {number for number in _versions_in(path) if hasattr(library, f"ncclNetPlugin_v{number}")}:
+                return path, own
+            raise Failed(f"{path} has no ncclNetPlugin symbol, so it is not a network plugin")
     folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     others = sorted({str(path) for folder in folders for path in folder.glob("libnccl-net*.so*")})
     hint = f". Name the file that is there: {some(others, 3)}" if others else ""

@@ -100,6 +100,10 @@ class Plan:
         return self.capabilities or sorted({card.capability for card in self.facts.gpus})
 
     @property
+    def has_net_plugin(self) -> bool:
+        return bool(self.net_plugin) or "efa" in self.features
+
+    @property
     def silence_timeout(self) -> float:
         """For how many seconds a node may be silent before the others give it up."""
         return min(60, self.timeout / 3)

@@ -1,5 +1,6 @@
 """The public Python API: the command line's steps, as functions. Every other module is private."""
 
+from envforge.audit import Audit, Database, audit
 from envforge.catalog import Catalog
 from envforge.cluster import (
     Cluster,
@@ -11,6 +12,9 @@ from envforge.cluster import (
     validate_on_and_attach,
     validation_job,
 )
+from envforge.contents import Contents
+from envforge.contents.comparison import Comparison, compare
+from envforge.contents.reading import read_contents, sbom_of
 from envforge.diagnose import Finding
 from envforge.diagnose import diagnose_text as explain
 from envforge.engine import Mount
@@ -53,12 +57,16 @@ from envforge.workflows.install import Installed, install
 
 __all__ = [
     "Access",
+    "Audit",
     "BuildOptions",
     "Built",
     "CheckOptions",
     "Cluster",
+    "Comparison",
     "Conflict",
+    "Contents",
     "Context",
+    "Database",
     "EnvforgeError",
     "Evidence",
     "EvidenceError",
@@ -87,7 +95,9 @@ __all__ = [
     "Stack",
     "Submitted",
     "Trust",
+    "audit",
     "build",
+    "compare",
     "doctor",
     "explain",
     "export",
@@ -99,6 +109,7 @@ __all__ = [
     "publish",
     "pull",
     "read_config",
+    "read_contents",
     "read_inputs",
     "read_validation",
     "render",
@@ -106,6 +117,7 @@ __all__ = [
     "run_argv",
     "run_on",
     "save",
+    "sbom_of",
     "training_job",
     "validate",
     "validate_and_attach",

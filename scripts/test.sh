@@ -22,6 +22,7 @@ unpack_registry() (
 make_venv "$REPO/.venv-dev" --editable . --group dev
 export PATH=$VENV/bin:$VENV/tools/bin:$PATH
 [ -x "$VENV/tools/bin/cosign" ] || conda_install actionlint shellcheck "cosign>=3.0.4" oras jq
+[ -x "$VENV/tools/bin/grype" ] || conda_install grype
 command -v skopeo >/dev/null || conda_install skopeo
 command -v gcc >/dev/null || conda_install gcc binutils
 

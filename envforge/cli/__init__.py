@@ -14,31 +14,15 @@ from envforge._version import __version__
 from envforge.cli import output
 from envforge.errors import EnvforgeError
 
-COMMANDS = (
-    "init",
-    "resolve",
-    "lock",
-    "render",
-    "export",
-    "build",
-    "install",
-    "validate",
-    "doctor",
-    "explain",
-    "run",
-    "publish",
-    "promote",
-    "verify",
-    "pull",
-    "images",
-    "save",
-    "load",
-    "gpus",
-    "matrix",
-    "catalog",
-    "base",
-    "schema",
-)
+TASKS = {
+    "Choose versions": ("init", "resolve", "lock", "why", "gpus"),
+    "Build": ("build", "install", "render", "export", "base"),
+    "Check and run": ("validate", "doctor", "run", "explain"),
+    "Review": ("diff", "sbom", "audit"),
+    "Share": ("publish", "promote", "verify", "pull", "save", "load"),
+    "Look after": ("images", "clean", "catalog", "matrix", "schema"),
+}
+COMMANDS = tuple(name for names in TASKS.values() for name in names)
 INTERRUPTED = 130
 
 
@@ -55,6 +39,13 @@ class _Commands(click.Group):
         # click would cut a long first sentence short, where it could wrap.
         command.short_help = command.get_short_help_str(limit=200)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for task, names in TASKS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), own.short_help or "") for name, own in commands if own])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

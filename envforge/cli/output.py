@@ -65,6 +65,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=mode.json)
 
 
+def size(count: int) -> str:
+    """In decimal units, as Docker has them."""
+    return (
+        f"{count / 1e9:.1f} GB"
+        if count >= 1e9
+        else f"{count / 1e6:.0f} MB"
+        if count >= 1e6
+        else f"{count / 1e3:.0f} kB"
+    )
+
+
 def _showable(text: str) -> str:
     """A terminal that is not UTF-8 lacks most characters."""
     encoding = sys.stdout.encoding or "utf-8"

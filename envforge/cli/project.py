@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,15 +20,16 @@ from envforge.cli.options import (
     text_list_option,
 )
 from envforge.cli.progress import TerminalProgress
-from envforge.errors import InputError
+from envforge.errors import EnvforgeError, InputError, NoStackError
 from envforge.inputs import Inputs, read_inputs
 from envforge.lock import LOCK_FILE, Lock, lock
 from envforge.probe.protocol.words import some
 from envforge.request import Request
 from envforge.request.config import find_config, read_config, with_flags
 from envforge.request.hardware import local_gpus
-from envforge.resolve import Resolution
+from envforge.resolve import Resolution, Stack
 from envforge.resolve.from_inputs import resolve_inputs
+from envforge.resolve.keeping import KEPT, as_of_today
 from envforge.resolve.wishes import wishes_of
 from envforge.values.indexes import Indexes
 
@@ -113,6 +115,13 @@ class Project:
         with TerminalProgress() as progress:
             return lock(self.inputs, previous=self.saved_lock or otherwise, progress=progress)
 
+    def as_of_today(self, locked: Lock) -> Resolution:
+        """A saved lock's stack, with reasons that are still true."""
+        with contextlib.suppress(NoStackError, InputError):
+            if locked == self.saved_lock:
+                return as_of_today(locked.resolution, resolve_inputs(self.inputs))
+        return locked.resolution
+
     def _staleness(self, saved: Lock) -> str:
         old, new = (
             [*map(str, wishes_of(side.request)), *side.declared.lines] for side in (saved.without_tokens(), self.inputs)
@@ -120,6 +129,15 @@ class Project:
         changes = [f"adds {w}" for w in new if w not in old] + [f"drops {w}" for w in old if w not in new]
         what = some(changes, 6) if changes else "has other hashes, recipes, template or project name"
         return f"{self.lock_file} is stale: the request {what}"
+
+
+def inputs_of(locked: Lock, indexes: Indexes) -> Inputs:
+    """What a lock was made from. Its files add line numbers, indexes and logins, if they are here and unchanged."""
+    with contextlib.suppress(EnvforgeError):
+        if locked.is_for(inputs := read_inputs(locked.request, indexes, is_locked=locked.is_for)):
+            return inputs
+    locked = locked.without_tokens()
+    return Inputs(locked.request, locked.declared, indexes=indexes)
 
 
 def project_options(command: Command) -> Command:
@@ -178,10 +196,17 @@ def show_stack(resolution: Resolution) -> None:
         f"{', '.join(stack.ops)}. {resolution.reasons.get('ops', '')}" if stack.ops else "each compiles on first use"
     )
     rows.append(["ops", str(len(stack.ops)), built])
-    held = [reason for name, reason in resolution.reasons.items() if name not in (*pins, "ops")]
     output.say(f"Stack for {', '.join(stack.gpus)} ({stack.machine}):")
     output.table(["", "", ""], rows)
-    for reason in held:
-        output.say(f"Held back: {reason}.")
+    show_notices(resolution)
+
+
+def show_notices(resolution: Resolution, *, holds: bool = False) -> None:
+    """`holds` adds the parts of the stack that only the lock keeps from moving."""
+    for name, reason in resolution.reasons.items():
+        if name not in Stack.model_fields:
+            output.say(f"Held back: {reason}.")
+        elif holds and reason.startswith(KEPT):
+            output.say(f"{name} {getattr(resolution.stack, name)} is {reason}.")
     for warning in resolution.warnings:
         output.say(f"warning: {warning}", "yellow")

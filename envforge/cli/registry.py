@@ -24,6 +24,7 @@ from envforge.registry import Access, Evidence, Need, Signer, Trust
 from envforge.registry.evidence import Standing
 from envforge.registry.signing import GITHUB_ISSUER
 
+plain_http_option = option("--plain-http", is_flag=True, help="Reach a registry that is not on loopback without TLS.")
 allow_secret_option = text_list_option(
     "--allow-secret",
     metavar="PATH",
@@ -34,7 +35,7 @@ allow_secret_option = text_list_option(
 def access_options(command: Command) -> Command:
     """Passes the command `access`."""
 
-    @option("--plain-http", is_flag=True, help="Reach a registry that is not on loopback without TLS.")
+    @plain_http_option
     @ca_bundle_option
     @functools.wraps(command)
     def wrapper(plain_http: bool, ca_bundle: Path | None, **rest: Any) -> Any:

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping
 from envforge.cluster import attendance, links, uniformity
 from envforge.cluster.job import Status
 from envforge.cluster.roster import Roster, grouped
-from envforge.cluster.transcript import Description, Node, Transcript
+from envforge.cluster.summaries import summaries
+from envforge.cluster.transcript import Description, Transcript
 from envforge.image.layout import LOCK_PATH
 from envforge.lock import Lock
 from envforge.probe.check import Check
 from envforge.probe.checks import selected
 from envforge.probe.protocol.events import Result
 from envforge.probe.protocol.words import some
-from envforge.validate.report import NODE_RESULTS, CheckResult, Hardware, NodeSummary, Report, Subject, nccl_ran
+from envforge.validate.report import CheckResult, Hardware, Report, Subject, nccl_ran
 from envforge.validate.session import explained, explained_result
 from envforge.validate.validation import Validation
 
@@ -54,40 +55,9 @@ def gather(validation: Validation, job: Description, transcript: Transcript, sta
         lock_sha256=lock.digest if lock else None,
     )
     report = validation.report(results, subject, lock, hardware)
-    blamed = [set(check.nodes) for check in report.checks]
-    on_each = {check.id for check in checks}
-    nodes = tuple(
-        NodeSummary(
-            name=name,
-            state=absent[rank].what if rank in absent else "finished" if node.got_to("finished") else "stopped",
-            driver=node.known.driver,
-            gpus=len(cards[rank]),
-            busbw={kind: best for kind, result in _pairs(node).items() if (best := links.best_of(result))},
-            pairs={kind: links.pairs_of(result) for kind, result in _pairs(node).items()},
-            results="".join(
-                NODE_RESULTS[check.status if name in named else _status_on(node, check, check.id in on_each)]
-                for check, named in zip(report.checks, blamed, strict=True)
-            ),
-        )
-        for rank, (name, node) in enumerate(zip(roster.names, roster.nodes, strict=True))
-    )
-    return report.model_copy(update={"nodes": nodes})
-
-
-def _pairs(node: Node) -> dict[str, Result]:
-    results = {kind: node.results.get(f"{kind}.pairs") for kind in ("gloo", "nccl")}
-    return {kind: result for kind, result in results.items() if result and result.links}
-
-
-def _status_on(node: Node, check: CheckResult, ran_on_each: bool) -> str:
-    """Of a node that the check does not name."""
-    if ran_on_each:
-        own = node.results.get(check.id)
-        # A pair fails for both of its nodes, and the report names the one at fault.
-        return "none" if own is None else "warn" if own.links and own.status == "fail" else own.status
-    if node.facts is None:
-        return "none"
-    return "pass" if check.nodes else check.status
+    states = {rank: absence.what for rank, absence in absent.items()}
+    nodes = summaries(report, roster, states, {check.id for check in checks})
+    return report.model_copy(update={"nodes": tuple(nodes)})
 
 
 def _all_of(values: Iterable[str | None]) -> str | None:

@@ -13,6 +13,7 @@ from envforge.cluster.launchers import launch_script
 from envforge.cluster.preflight import with_preflight
 from envforge.cluster.schedulers import scheduler_for, submitted
 from envforge.cluster.settings import Cluster
+from envforge.errors import InputError
 from envforge.run import RunSettings
 from envforge.support.progress import Progress
 from envforge.validate.report import Report, nodes_at_fault
@@ -76,6 +77,13 @@ def run_on(
 
 
 def _job(image: str, command: Sequence[str], cluster: Cluster, settings: RunSettings, launcher: str | None) -> Job:
+    for flag, given in (
+        ("--name", settings.name),
+        ("--publish", settings.ports),
+        ("--engine-option", settings.engine_options),
+    ):
+        if given:
+            raise InputError(f"{flag} is for a job on this host, and does not go with --on")
     script, arguments = launch_script(command, launcher, cluster.nodes, max(cluster.gpus_per_node, 1))
     container = dataclasses.replace(
         settings.container(image), gpus=cluster.gpus_per_node > 0, shm_size=settings.shm_size

@@ -9,6 +9,7 @@ from envforge.engine.base import Engine, Route, labels_of
 from envforge.engine.building import COMPRESSION_LABEL, COMPRESSIONS, FIXED_DATE, BuildJob
 from envforge.engine.container import Container, Mount
 from envforge.engine.docker import Docker
+from envforge.engine.layers import Layer
 from envforge.engine.podman import Podman
 from envforge.errors import InputError
 
@@ -22,6 +23,7 @@ __all__ = [
     "Container",
     "Docker",
     "Engine",
+    "Layer",
     "Mount",
     "Route",
     "connect",

@@ -63,7 +63,7 @@ def exec_argv(container: Container, command: Sequence[str], flags: Sequence[str]
         *(["--net", "--network=none", "--hostname=localhost"] if container.network == "none" else []),
         *(mount.flag() for mount in container.mounts),
         f"--pwd={container.workdir or '/'}",
-        *("--", container.image, *command),
+        *(*container.engine_options, "--", container.image, *command),
     ]
 
 
@@ -94,6 +94,11 @@ class Apptainer(Engine):
             raise InputError("--shm-size: Apptainer shares this host's /dev/shm", fix="Leave --shm-size out.")
         if wishes.network not in (None, "default", "host", "none"):
             raise InputError(f"--network: Apptainer gives an ordinary user `host` or `none`, not {wishes.network!r}")
+        if wishes.ports or wishes.name:
+            flag = "--publish" if wishes.ports else "--name"
+            raise InputError(
+                f"{flag}: under Apptainer a job is your own process, on this host's network", fix="Leave it out."
+            )
         if "HOME" in wishes.environment:
             raise InputError("--env: Apptainer does not let --env set HOME", fix="Set APPTAINER_HOME to a folder.")
 
@@ -139,7 +144,7 @@ class Apptainer(Engine):
         return running(command, environment=environment, stop=signal.SIGTERM)
 
     def convert(self, oci_archive: Path, file: Path) -> None:
-        self._run("pull", "--disable-cache", "--", str(file), f"oci-archive:{oci_archive}")
+        self.ask("pull", "--disable-cache", "--", str(file), f"oci-archive:{oci_archive}")
 
     def container_of(self, details: Mapping[str, Any], progress: Progress | None = None) -> Container:
         """Finds a way in which this machine can start the image."""
@@ -193,7 +198,7 @@ class Apptainer(Engine):
         if not (folder := sif.kept(details["Id"], ".sandbox")).exists():
             progress.note(f"This user cannot mount a SIF file here, so it is unpacked in {folder}.")
             with sif.making(folder) as partial:
-                self._run("build", "--fix-perms", "--sandbox", "--", str(partial), details["Path"])
+                self.ask("build", "--fix-perms", "--sandbox", "--", str(partial), details["Path"])
         return str(folder)
 
     def _describe(self, path: Path, digest: str | None = None) -> Details:
@@ -210,6 +215,6 @@ class Apptainer(Engine):
     def _oci_config(self, file: Path) -> Details:
         """Of the image that the file was made from. It holds the WORKDIR."""
         for number in re.findall(r"^(\d+) .*JSON", self._attempt("sif", "list", str(file)).stdout, re.MULTILINE):
-            if "oci-config.json" in self._run("sif", "info", number, str(file)):
-                return dict(json.loads(self._run("sif", "dump", number, str(file))))
+            if "oci-config.json" in self.ask("sif", "info", number, str(file)):
+                return dict(json.loads(self.ask("sif", "dump", number, str(file))))
         return {}

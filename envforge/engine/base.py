@@ -117,7 +117,8 @@ class Engine(ABC):
     def _attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         return run_to_end([self.program, *arguments])
 
-    def _run(self, *arguments: str) -> str:
+    def ask(self, *arguments: str) -> str:
+        """What the client prints. It is for the modules of this folder."""
         answer = self._attempt(*arguments)
         if answer.returncode:
             raise ExternalError(f"{self.program} {arguments[0]} failed: {error_text(answer.stderr)}")

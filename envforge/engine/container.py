@@ -49,3 +49,8 @@ class Container:
     """As process 1, a program with no handler of its own would ignore Ctrl-C and SIGTERM."""
     capabilities: tuple[str, ...] = ()
     """Those to keep, where envforge's own containers drop the rest."""
+    name: str | None = None
+    ports: tuple[str, ...] = ()
+    """Each is ADDRESS:HOST_PORT:PORT."""
+    engine_options: tuple[str, ...] = ()
+    """The user's own flags, which come after envforge's and so win."""

@@ -22,6 +22,7 @@ from envforge.engine.building import BuildJob
 from envforge.engine.buildlog import BuildLog
 from envforge.engine.buildx import buildx_flags
 from envforge.engine.container import Container
+from envforge.engine.layers import Layer, named_layers
 from envforge.errors import ExternalError
 from envforge.support.processes import afterwards, running
 from envforge.support.progress import Progress
@@ -73,6 +74,17 @@ class Docker(Engine):
             return details
         raise ExternalError(f"{image} is not in the engine and cannot be pulled: {error_text(answer.stderr)}", fix=fix)
 
+    def history(self, image_id: str) -> list[tuple[int, str]]:
+        """The size and the instruction of each step, oldest first."""
+        lines = self.ask("history", "--no-trunc", "--human=false", "--format=@{{.Size}} {{.CreatedBy}}", image_id)
+        return [(int(size), made_by) for size, made_by in reversed(re.findall(r"(?m)^@(\d+) ?(.*)", lines))]
+
+    def layers(self, details: Details) -> tuple[Layer, ...]:
+        """With their sizes unpacked. The history does not say which steps made one."""
+        history = self.history(details["Id"])
+        steps = [(size, text) for size, text in history if size or re.match("RUN|COPY|ADD|WORKDIR", text)]
+        return named_layers(details["RootFS"]["Layers"], [text for _, text in steps], [size for size, _ in steps])
+
     def registry_digest(self, image: str) -> str | None:
         """None if it has never been in the repository that it is named for. The containerd store cannot tell."""
         repository = re.sub(r":[^:/]*$", "", image)
@@ -82,7 +94,7 @@ class Docker(Engine):
     @functools.cached_property
     def has_containerd_store(self) -> bool:
         """It compresses layers as it builds them, keeps both forms, and calls an image by its manifest's digest."""
-        return "io.containerd.snapshotter" in self._run("info", "--format", "{{.DriverStatus}}")
+        return "io.containerd.snapshotter" in self.ask("info", "--format", "{{.DriverStatus}}")
 
     @property
     def scratch_parent(self) -> Path | None:
@@ -99,24 +111,24 @@ class Docker(Engine):
 
     def has_image_labelled(self, labels: Mapping[str, str]) -> bool:
         return bool(
-            self._run("image", "ls", "--quiet", *(f"--filter=label={key}={value}" for key, value in labels.items()))
+            self.ask("image", "ls", "--quiet", *(f"--filter=label={key}={value}" for key, value in labels.items()))
         )
 
     def has_bridge(self) -> bool:
-        return "bridge" in self._run("network", "ls", "--format", "{{.Name}}").split()
+        return "bridge" in self.ask("network", "ls", "--format", "{{.Name}}").split()
 
     def tag(self, image: str, name: str) -> None:
-        self._run("tag", image, name)
+        self.ask("tag", image, name)
 
     def name_built(self, image_id: str, name: str) -> None:
         self.tag(image_id, name)
         if self.has_containerd_store:
             # It also lists each build as untagged, until the image is given a name that it did not have.
             self.tag(image_id, passing := f"envforge-{uuid.uuid4().hex[:12]}")
-            self._run("rmi", passing)
+            self.ask("rmi", passing)
 
     def require_zstd(self) -> None:
-        version = self._run("version", "--format", "{{.Server.Version}}")
+        version = self.ask("version", "--format", "{{.Server.Version}}")
         if int(version.partition(".")[0]) < 23:
             raise ExternalError(
                 f"this image's layers are compressed with zstd, which Docker {version} cannot read",
@@ -141,7 +153,7 @@ class Docker(Engine):
         return Pushed(manifest[1], int(manifest[2])) if manifest else None
 
     def save(self, image_id: str, archive: Path) -> None:
-        self._run("save", "--output", str(archive), image_id)
+        self.ask("save", "--output", str(archive), image_id)
 
     def load(self, archive: Iterable[bytes]) -> None:
         with running([self.program, "load", "--quiet"]) as process:
@@ -154,10 +166,19 @@ class Docker(Engine):
                 raise ExternalError(f"{self.program} load failed: {error_text(said)}")
 
     def import_rootfs(self, archive: Path, name: str) -> None:
-        self._run("import", str(archive), name)
+        self.ask("import", str(archive), name)
+
+    @functools.cached_property
+    def has_buildx(self) -> bool:
+        return not self._attempt("buildx", "version").returncode
+
+    @property
+    def builder(self) -> str:
+        """The engine's own, which alone sees local base images. It bears the name of the context."""
+        return self.ask("context", "inspect", "--format", "{{.Name}}")
 
     def require_buildx(self) -> None:
-        if self._attempt("buildx", "version").returncode:
+        if not self.has_buildx:
             raise ExternalError(
                 "Docker's buildx plugin is missing",
                 fix="Install it (the package docker-buildx or docker-buildx-plugin), or run scripts/setup.sh.",
@@ -166,10 +187,8 @@ class Docker(Engine):
     @contextlib.contextmanager
     def build(self, job: BuildJob) -> Iterator[subprocess.Popen[str]]:
         """Starts a build whose plain progress comes on the process's stdout."""
-        # The engine's own builder, which alone sees local base images, bears the name of the context.
-        builder = self._run("context", "inspect", "--format", "{{.Name}}")
         flags = buildx_flags(job, containerd_store=self.has_containerd_store)
-        command = ["docker", "buildx", "build", "--builder", builder, *flags]
+        command = ["docker", "buildx", "build", "--builder", self.builder, *flags]
         # An attestation says when it was made, which would give every build a new digest.
         environment = os.environ | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
         with running([*command, *self._build_flags(job)], environment=environment) as process:
@@ -190,7 +209,7 @@ class Docker(Engine):
 
     def identity(self) -> str:
         """Differs between machines, and after a change of kernel, engine or runtime."""
-        return self._run(
+        return self.ask(
             "info", "--format", "{{.ID}} {{.Name}} {{.KernelVersion}} {{.ServerVersion}} {{.NCPU}} {{json .Runtimes}}"
         )
 
@@ -230,7 +249,10 @@ class Docker(Engine):
             *([] if container.user else self._as_this_user()),
             *self.flags(container),
             # It may be a program of its own, which would take the command for its arguments.
-            *("--entrypoint=", "--", container.image, *command),
+            "--entrypoint=",
+            *([f"--name={container.name}"] if container.name else []),
+            *(f"--publish={port}" for port in container.ports),
+            *(*container.engine_options, "--", container.image, *command),
         ]
 
     def flags(self, container: Container) -> list[str]:
@@ -255,7 +277,7 @@ class Docker(Engine):
 
     def _as_this_user(self) -> list[str]:
         # Under a rootless engine, root inside is this user outside.
-        if "name=rootless" in self._run("info", "--format", "{{.SecurityOptions}}"):
+        if "name=rootless" in self.ask("info", "--format", "{{.SecurityOptions}}"):
             return ["--user", "0:0"]
         return own_ids()
 

@@ -25,7 +25,7 @@ class Podman(Docker):
     how_to_install = "Install Podman 4.3 or later (https://podman.io/docs/installation)."
     how_to_log_in = "`podman login {host}`"
     how_to_trust = ""
-    has_containerd_store = False
+    has_containerd_store = has_buildx = False
     # Podman 4 accepts --gpus and ignores it.
     gpu_flags = ("--device", "nvidia.com/gpu=all")
     # Its warnings would land in what the script prints.
@@ -69,7 +69,7 @@ class Podman(Docker):
                 yield process
 
     def identity(self) -> str:
-        return self._run("info", "--format", "{{.Host.Hostname}} {{.Host.Kernel}} {{.Version.Version}} {{.Host.CPUs}}")
+        return self.ask("info", "--format", "{{.Host.Hostname}} {{.Host.Kernel}} {{.Version.Version}} {{.Host.CPUs}}")
 
     def build_log(self) -> BuildLog:
         return BuildahLog()

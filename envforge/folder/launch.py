@@ -30,6 +30,9 @@ def _refuse_container_settings(wishes: Container) -> None:
         ("--user", wishes.user),
         ("--shm-size", wishes.shm_size),
         ("--network", wishes.network not in (None, "host")),
+        ("--publish", wishes.ports),
+        ("--name", wishes.name),
+        ("--engine-option", wishes.engine_options),
         ("--read-only", wishes.read_only),
         (f"a mount at {moved[0].target}" if moved else "", moved),
     ):

@@ -15,7 +15,7 @@ from envforge.folder.preflight import require_space
 from envforge.folder.reuse import is_as_made, take_over
 from envforge.lock import Lock
 from envforge.recipe.cache import compiled_in, turn_to_compile
-from envforge.recipe.files import context_for, toolchain_id
+from envforge.recipe.files import context_for, package_digests
 from envforge.recipe.logs import new_log
 from envforge.recipe.places import Places
 from envforge.recipe.secrets import url_tokens, write_secrets
@@ -37,7 +37,7 @@ def make_environment(lock: Lock, folder: Folder, options: InstallOptions, progre
     for warning in context_for(lock, places, settings, _SETTINGS).write(work):
         progress.note(f"warning: {warning}")
     recipe = recipe_for(lock, places, load_catalog())
-    receipt = Receipt(prefix=places.prefix, inputs=_digest_of(work, new), packages=_package_digests(lock, recipe))
+    receipt = Receipt(prefix=places.prefix, inputs=_digest_of(work, new), packages=package_digests(lock, recipe))
     if not options.no_cache and (made := _made_before(folder, receipt)):
         progress.note("Nothing has changed." if made == folder.current else "An earlier install made this already.")
         return made
@@ -110,17 +110,3 @@ def _digest_of(context: Path, environment: Environment) -> str:
             continue
         digest.update(bytes(path) + hashlib.sha256(content).digest())
     return digest.hexdigest()
-
-
-def _package_digests(lock: Lock, recipe: Recipe) -> dict[str, str]:
-    """The same in any folder."""
-    stack, digests = lock.stack, {}
-    for step in recipe.after_conda:
-        for package in step.packages:
-            inputs: list[object] = [stack.python, package.model_dump(exclude={"group", "layer"})]
-            if step.wheel_from:
-                inputs += [toolchain_id(lock), stack.archs]
-                inputs += [lock.versions.get("numpy")] if package.build else [stack.ops, stack.cpu]
-                inputs += [] if step.needs_torch else [other.sha256 for other in lock.conda]
-            digests[package.name] = hashlib.sha256(repr(inputs).encode()).hexdigest()
-    return digests

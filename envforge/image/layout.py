@@ -7,6 +7,7 @@ LOCK_PATH = f"{PREFIX}/{LOCK}"
 ENTRY_POINT = f"{PREFIX}/share/envforge/enter.sh"
 PROJECT_FOLDER = "/workspace/project"
 
+LOCK_LABEL = "envforge.lock"
 PROJECT_LABEL = "envforge.project"
 TOOLCHAIN_LABEL = "envforge.toolchain"
 # Names the folder in which the image keeps its compile caches, if a volume is mounted there.

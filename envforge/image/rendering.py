@@ -11,6 +11,7 @@ from envforge.catalog.features import features_named
 from envforge.image.layout import (
     CACHES_LABEL,
     ENTRY_POINT,
+    LOCK_LABEL,
     LOCK_PATH,
     PREFIX,
     PROJECT_FOLDER,
@@ -93,7 +94,7 @@ def _labels(lock: Lock) -> dict[str, str]:
         "org.opencontainers.image.version": stack.name,
         "org.opencontainers.image.base.name": lock.base_image,
         "envforge.version": __version__,
-        "envforge.lock": LOCK_PATH,
+        LOCK_LABEL: LOCK_PATH,
         "envforge.lock.sha256": lock.digest,
         TOOLCHAIN_LABEL: toolchain_id(lock),
         CACHES_LABEL: "/var/cache/envforge",

@@ -12,7 +12,9 @@ from envforge.errors import InputError
 from envforge.inputs import Inputs, read_inputs, ready_to_lock
 from envforge.lock.layering import in_layers
 from envforge.lock.model import LOCK_FILE, CondaPackage, Lock
+from envforge.lock.upgrades import FLAG, read_upgrades
 from envforge.request import Request
+from envforge.request.limits import STACK_PARTS, name_of
 from envforge.resolve import Stack
 from envforge.resolve.from_inputs import search_for
 from envforge.support.progress import Progress
@@ -30,14 +32,20 @@ def lock(
     catalog: Catalog | None = None,
     progress: Progress | None = None,
 ) -> Lock:
-    """Everything in `previous` stays as it is, except what the request forces and the packages in `upgrade`."""
+    """Everything in `previous` stays as it is, except what the request forces and the packages in `upgrade`.
+
+    Each of those is a name, or a name with a limit such as `peft==0.20.0`.
+    """
     is_locked = previous.is_for if previous else None
     inputs = request if isinstance(request, Inputs) else read_inputs(request, indexes, is_locked=is_locked)
-    released = {canonicalize_name(name) for name in upgrade}
+    upgrades = read_upgrades(upgrade, previous)
+    released = upgrades.names
     previous = previous and previous.without_tokens()
     if previous and previous.is_for(inputs) and not released:
         return previous
     declared, inputs = inputs.declared, ready_to_lock(inputs)
+    for limit in upgrades.pypi_limits:
+        inputs = inputs.limited(limit, FLAG)
     # The solvers take longer to import than reading a fresh lock does.
     from envforge.lock.choosing import choose_packages
     from envforge.lock.published_wheels import with_published_wheels
@@ -45,9 +53,9 @@ def lock(
     catalog, progress = catalog or load_catalog(), progress or Progress()
     conda, pypi = (previous.conda, previous.pypi) if previous else ((), ())
     archives = {own.name: own for own in (previous.archive if previous else ()) if own.name not in released}
-    if previous and (unknown := released - previous.names):
-        raise InputError(f"cannot upgrade {', '.join(sorted(unknown))}: not in the lock")
     resolution, python_packages = choose_packages(inputs, previous, released, catalog, progress)
+    if unknown := {*map(name_of, upgrades.pypi_limits)} - {*STACK_PARTS, *(p.name for p in python_packages)}:
+        raise InputError(f"cannot upgrade {', '.join(sorted(unknown))}: not among the Python packages")
     python_packages, compiles = with_published_wheels(
         python_packages, inputs, resolution, previous, released, catalog, progress
     )
@@ -74,7 +82,7 @@ def lock(
         from envforge.lock.conda import lock_toolchain
 
         progress.working("choose the toolchain")
-        toolchain = lock_toolchain(stack, glibc, inputs.indexes, kept, extras, wheels, patches)
+        toolchain = lock_toolchain(stack, glibc, inputs.indexes, kept, extras, wheels, patches, upgrades.conda_limits)
     if (python := _python_of(toolchain)) not in patches:
         missed = f"conda-forge has no Python {patches[-1]} that goes with the toolchain, so the image gets {python}"
         resolution = resolution.with_warnings([missed])

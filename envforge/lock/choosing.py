@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 from packaging.requirements import Requirement
 
@@ -21,9 +22,7 @@ from envforge.lock.steering import steered
 from envforge.lock.wheel_cover import WheelCover
 from envforge.request.limits import name_of
 from envforge.resolve import Resolution
-from envforge.resolve.answer import answer
-from envforge.resolve.from_inputs import preferred_search, resolve_inputs
-from envforge.resolve.search import Candidate
+from envforge.resolve.keeping import differing, resolve_near, with_holds_named
 from envforge.support.progress import Progress
 
 Chosen = tuple[Resolution, tuple[PythonPackage, ...]]
@@ -83,33 +82,27 @@ class _Chooser:
         except NoStackError as error:
             error.fix += "".join(_own_limits(resolution, str(error), self.catalog))
             raise
+        resolution = self._explained(resolution)
         resolution = resolution.model_copy(update={"reasons": locker.limits.reasons | resolution.reasons})
         return resolution.with_warnings(locker.limits.warnings), packages
 
     def _versions_to_keep(self, resolution: Resolution) -> Mapping[str, str]:
         return self.locked | preferred_versions(self.preferred, resolution)
 
-    def _stack(self, inputs: Inputs) -> Resolution:
-        near = self._near_the_previous(inputs)
+    def _stack(self, inputs: Inputs, *, afresh: bool = False) -> Resolution:
+        old = self.previous.stack if self.previous and not afresh else None
+        near = resolve_near(inputs, old, self.catalog, self.moving)
         limited = self.cover.on_best_python(inputs, near)
-        return near if limited is inputs else self._near_the_previous(limited)
+        return near if limited is inputs else resolve_near(limited, old, self.catalog, self.moving)
 
-    def _near_the_previous(self, inputs: Inputs) -> Resolution:
-        """The stack that keeps the most of the previous one. Among equals, the resolver's own preference."""
-        fresh = resolve_inputs(inputs, self.catalog)
-        if not self.previous:
-            return fresh
-        # Upgrading Python takes its next patch, not another minor.
-        moving = self.moving - {"python"}
-        old, search = self.previous.stack, preferred_search(inputs, self.catalog)
-
-        def kept(found: Candidate) -> tuple[bool, ...]:
-            same = {part: part not in moving and now == getattr(old, part) for part, now in found.versions.items()}
-            # The CUDA variant belongs to its torch release.
-            return same["torch"], same["torch"] and same["cuda"], same["deepspeed"], same["python"], same["ninja"]
-
-        unmoved = next((found for found in search.candidates() if all(kept(found))), None)
-        return answer(search, unmoved or max(search.candidates(), key=kept)).with_warnings(inputs.warnings)
+    def _explained(self, resolution: Resolution) -> Resolution:
+        """Where the old stack stays, the solver tells whether the packages still hold it there, or only the lock."""
+        afresh = partial(self._stack, afresh=True)
+        if not self.previous or not differing(resolution, fresh := afresh(self.solver.inputs)):
+            return resolution
+        with contextlib.suppress(NoStackError, BuildFailure):
+            fresh = steered(self.solver, self._versions_to_keep, afresh)
+        return with_holds_named(resolution, fresh)
 
 
 def _own_limits(resolution: Resolution, message: str, catalog: Catalog) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 
 import rattler
 from packaging.utils import canonicalize_name
@@ -43,28 +43,33 @@ def lock_toolchain(
     extras: Sequence[str] = (),
     wheels: Collection[str] = (),
     patches: Sequence[str] = (),
+    limits: Sequence[str] = (),
 ) -> tuple[CondaPackage, ...]:
     """Packages in `keep` stay where the stack lets them. `extras` may not replace any of `wheels`.
 
-    Python is one of `patches` if the channel has one that fits.
+    Python is one of `patches` if the channel has one that fits. `limits` install nothing themselves.
     """
+
+    def solve(keep: Sequence[CondaPackage], specs: Sequence[str]) -> list[rattler.RepoDataRecord]:
+        return _records(stack, glibc, indexes, keep, specs, limits)
+
     python = [f"python {'|'.join(f'=={patch}' for patch in patches)}"] if patches else []
     try:
-        packages = tuple(map(_locked, _records(stack, glibc, indexes, keep, python)))
+        packages = _locked(solve(keep, python))
     except NoStackError:
-        python, packages = [], tuple(map(_locked, _records(stack, glibc, indexes, keep, ())))
+        python, packages = [], _locked(solve(keep, ()))
     if not extras:
         return packages
     # The toolchain is solved first, and then preferred, so that extras leave its layer alone where they can.
     toolchain = {package.name for package in packages}
     keep = [*packages, *(package for package in keep if package.name not in toolchain)]
-    records = _records(stack, glibc, indexes, keep, [*python, *extras])
+    records = solve(keep, [*python, *extras])
     if clashes := [r.name.normalized for r in records if r.name.normalized not in toolchain and _is_copy(r, wheels)]:
         raise NoStackError(
             f"--conda {' '.join(extras)} would bring a second copy of what comes from PyPI: {', '.join(clashes)}",
             fix="Take Python packages from PyPI, with --with, and choose builds without CUDA.",
         )
-    return tuple(p if p.name in toolchain else p.model_copy(update={"group": "user"}) for p in map(_locked, records))
+    return tuple(p if p.name in toolchain else p.model_copy(update={"group": "user"}) for p in _locked(records))
 
 
 def _is_copy(record: rattler.RepoDataRecord, wheels: Collection[str]) -> bool:
@@ -73,12 +78,17 @@ def _is_copy(record: rattler.RepoDataRecord, wheels: Collection[str]) -> bool:
 
 
 def _records(
-    stack: Stack, glibc: str, indexes: Indexes, keep: Sequence[CondaPackage], extras: Sequence[str]
+    stack: Stack,
+    glibc: str,
+    indexes: Indexes,
+    keep: Sequence[CondaPackage],
+    extras: Sequence[str],
+    limits: Sequence[str],
 ) -> list[rattler.RepoDataRecord]:
     try:
-        records = ask_channel(indexes, _solve(stack, glibc, indexes.channel, keep, extras))
+        records = ask_channel(indexes, _solve(stack, glibc, indexes.channel, keep, extras, limits))
     except SolverError as error:
-        named = ", ".join(spec for spec in extras if not spec.startswith("python "))
+        named = ", ".join(spec for spec in (*extras, *limits) if not spec.startswith("python "))
         wanted = f"{named} to go with" if named else "toolchain for"
         raise NoStackError(redact(f"{indexes.channel} has no {wanted} this stack:\n{error}")) from error
     except InvalidMatchSpecError as error:
@@ -87,7 +97,7 @@ def _records(
 
 
 async def _solve(
-    stack: Stack, glibc: str, channel: str, keep: Sequence[CondaPackage], extras: Sequence[str]
+    stack: Stack, glibc: str, channel: str, keep: Sequence[CondaPackage], extras: Sequence[str], limits: Sequence[str]
 ) -> list[rattler.RepoDataRecord]:
     gateway = rattler.Gateway()
     subdirs = [rattler.Subdir(_SUBDIRS[stack.machine]), rattler.Subdir("noarch")]
@@ -101,6 +111,7 @@ async def _solve(
         [channel],
         [*toolchain_specs(stack, glibc), *inspecting, *map(rattler.MatchSpec, extras)],
         gateway=gateway,
+        constraints=list(limits),
         platforms=subdirs,
         locked_packages=[r for records in published for r in records if r.sha256 and r.sha256.hex() in kept],
         virtual_packages=[
@@ -110,7 +121,12 @@ async def _solve(
     )
 
 
-def _locked(record: rattler.RepoDataRecord) -> CondaPackage:
+def _locked(records: Sequence[rattler.RepoDataRecord]) -> tuple[CondaPackage, ...]:
+    names = {record.name.normalized for record in records}
+    return tuple(_package(record, names) for record in records)
+
+
+def _package(record: rattler.RepoDataRecord, locked: Set[str]) -> CondaPackage:
     if not record.sha256:
         raise ExternalError(f"the channel gives no sha256 for {record.file_name}")
     return CondaPackage(
@@ -120,4 +136,6 @@ def _locked(record: rattler.RepoDataRecord) -> CondaPackage:
         subdir=record.subdir,
         format="conda" if record.file_name.endswith(".conda") else "tar.bz2",
         sha256=record.sha256.hex(),
+        needs=tuple(sorted({need.split()[0] for need in record.depends} & locked)),
+        size=record.size or 0,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Callable
@@ -23,12 +24,14 @@ from envforge.inputs import Declared, Inputs
 from envforge.request import Request
 from envforge.resolve.stack import Resolution, Word
 from envforge.support.files import from_here, line_of, parse_toml, read_text, write_atomically
+from envforge.support.locking import holding_folder
 from envforge.support.urls import split_query, without_token, written_token
 from envforge.values.fields import Line, RequirementText, Sha256, VariableName, with_path_moved
 from envforge.values.model import Value, first_problem
 
 LOCK_FILE = "envforge.lock"
 SCHEMA = 1
+CONDA = "conda:"
 _HEADER = "# Written by `envforge lock`. Commit it; change it with `envforge lock`.\n"
 
 
@@ -40,6 +43,8 @@ class CondaPackage(Value):
     format: Literal["conda", "tar.bz2"]
     sha256: Sha256
     group: Literal["stack", "user"] = "stack"
+    needs: tuple[Word, ...] = ()
+    size: int = Field(default=0, ge=0)
 
     @property
     def location(self) -> str:
@@ -86,6 +91,10 @@ class PythonPackage(Value):
     wheel: PublishedWheel | None = None
     layer: int = Field(default=0, ge=0)
     """Among the user's wheels: large ones come first, and those added to a lock later come last."""
+    needs: tuple[Word, ...] = ()
+    """The locked packages that it requires."""
+    size: int = Field(default=0, ge=0)
+    """Of its wheel, in bytes. 0 where the index does not say."""
 
     @property
     def needs_token(self) -> bool:
@@ -111,9 +120,14 @@ class Lock(Resolution):
         return {package.name: package.version for package in self.pypi}
 
     @property
+    def pins(self) -> dict[str, str]:
+        """Every version. The names of conda's packages begin with `conda:`, as some are also PyPI's."""
+        conda = {CONDA + package.name: f"{package.version} ({package.build})" for package in self.conda}
+        return self.versions | conda | {archive.name: archive.version for archive in self.archive}
+
+    @property
     def names(self) -> set[str]:
-        """Of all that it pins."""
-        return {*self.versions, *(canonicalize_name(p.name) for p in self.conda), *(a.name for a in self.archive)}
+        return {canonicalize_name(name.removeprefix(CONDA)) for name in self.pins}
 
     @property
     def digest(self) -> str:
@@ -182,6 +196,16 @@ class Lock(Resolution):
         parts = {"request": self.request.moved(move), "declared": self.declared.moved(move)}
         return self.model_copy(update=parts | {"pypi": tuple(map(relocated, self.pypi))})
 
+    def replace_in(self, path: Path, expected: Lock | None) -> None:
+        """Writes it, unless another process has changed the file since `expected` was read from it."""
+        with holding_folder(path.resolve().parent):
+            if (Lock.read(path) if path.exists() else None) not in (expected, self):
+                raise InputError(
+                    f"{path} was changed while this lock was being made, so it is left as it is now",
+                    fix="Run the command again, to add your change to that one.",
+                )
+            self.write(path)
+
     @classmethod
     def read(cls, path: Path) -> Lock:
         return cls.loads(read_text(path), str(path)).moved(partial(from_here, folder=path.parent))
@@ -214,4 +238,10 @@ class Lock(Resolution):
 
 
 def _table(kind: str, package: dict[str, Any]) -> str:
-    return tomli_w.dumps({kind: package}).replace(f"[{kind}]", f"[[{kind}]]", 1)
+    table = tomli_w.dumps({kind: package}).replace(f"[{kind}]", f"[[{kind}]]", 1)
+    # On one line, where tomli-w would take one for each name.
+    return (
+        re.sub(r"(?m)^needs = \[[^\]]*\]", lambda _: f"needs = {json.dumps(package['needs'])}", table, count=1)
+        if "needs" in package
+        else table
+    )

@@ -53,13 +53,15 @@ class PythonLocker:
     def lock(self, keep: Mapping[str, str]) -> tuple[PythonPackage, ...]:
         """Versions in `keep` stay where the requirements let them."""
         alone = self._stack_problem(keep)
-        solution = self._with_the_users(alone)
+        whole, solution = self._with_the_users(alone)
         # Solving the stack alone at the same versions tells which packages belong in its layers.
         at_those_versions = dataclasses.replace(alone, prefer=versions_of(solution), dated=False)
         in_stack = self.solver.solve(at_those_versions) if self.inputs.requirements else solution
         packages = [self._locked(package, name in in_stack) for name, package in solution.items()]
-        groups = groups_by_size({p.name: _size(solution[p.name]) for p in packages if is_users_wheel(p)})
-        return tuple(package.model_copy(update={"layer": groups.get(package.name, 0)}) for package in packages)
+        groups = groups_by_size({package.name: package.size for package in packages if is_users_wheel(package)})
+        dependents = self.solver.dependents(whole, solution)
+        needs = {name: tuple(other for other in solution if name in dependents.get(other, ())) for name in solution}
+        return tuple(p.model_copy(update={"layer": groups.get(p.name, 0), "needs": needs[p.name]}) for p in packages)
 
     def _stack_problem(self, keep: Mapping[str, str]) -> Problem:
         stack = self.stack
@@ -76,7 +78,7 @@ class PythonLocker:
             sources={"torch": self.inputs.indexes.torch_index(stack.variant)} if stack.torch_index == "pytorch" else {},
         )
 
-    def _with_the_users(self, alone: Problem) -> Solution:
+    def _with_the_users(self, alone: Problem) -> tuple[Problem, Solution]:
         problem = dataclasses.replace(
             alone,
             requirements=[*alone.requirements, *map(public, self.inputs.requirements)],
@@ -89,7 +91,7 @@ class PythonLocker:
             sources = dict.fromkeys(["torch", *following], problem.sources["torch"])
             problem = dataclasses.replace(problem, requirements=[*problem.requirements, *following], sources=sources)
             solution = self.solver.solve(problem)
-        return self.limits.applied(problem, solution)
+        return problem, self.limits.applied(problem, solution)
 
     def _locked(self, package: dict[str, Any], in_stack: bool) -> PythonPackage:
         name, version = package["name"], package.get("version", "0")
@@ -104,6 +106,7 @@ class PythonLocker:
             group="stack" if stack else "user",
             sha256=hashes,
             url=url,
+            size=_size(package),
             build=None if is_wheel or stack else self._build(name, None if url else version),
         )
 

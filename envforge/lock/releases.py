@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
+from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
 from packaging.utils import canonicalize_name
@@ -55,6 +56,15 @@ class Release:
 
     def has_wheel(self, usable: Set[Tag]) -> bool:
         return not self.tags.isdisjoint(usable)
+
+    def requirements(self) -> list[str] | None:
+        """As a wheel for Linux has them. None where there is none to read."""
+        wheels = (file for file in self.files if re.search(r"linux.*\.whl|any\.whl", file.filename))
+        if wheel := next(wheels, None):
+            with contextlib.suppress(ExternalError, StopIteration), self.index.wheel(wheel) as archive:
+                name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+                return parse_email(archive.read(name))[0].get("requires_dist", [])
+        return None
 
     @cached_property
     def setup_script(self) -> str:

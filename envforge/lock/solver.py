@@ -89,12 +89,14 @@ class Solver:
                 self.cutoffs = cutoffs or self.cutoffs
                 return {package["name"]: package for package in packages}
 
-    def dependents(self, name: str, problem: Problem, solution: Solution) -> set[str]:
-        """The packages that require it. Only uv's other format tells."""
+    def dependents(self, problem: Problem, solution: Solution) -> dict[str, list[str]]:
+        """The packages that require each one. Only uv's other format tells."""
         # Preferred and not pinned: a mirror's servers can disagree about a release that has just come out.
         listing = self._compile(dataclasses.replace(problem, prefer=versions_of(solution)), None, "requirements.txt")
-        via = re.search(rf"^{re.escape(name)}==\S+ +# via (.*)", listing, re.MULTILINE)
-        return {*via[1].split(", ")} if via else set()
+        lines = re.findall(r"^(\w[\w.-]*).*? # via (.*)", listing, re.MULTILINE)
+        return {
+            name: [other for other in via.split(", ") if other in solution and other != name] for name, via in lines
+        }
 
     def _later(self, cutoffs: Cutoffs, error: NoSolution, undated: Solution) -> Cutoffs:
         filtered = re.findall(r"`([\w.-]+)` was filtered by", error.output)

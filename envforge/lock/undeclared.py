@@ -82,7 +82,7 @@ class UndeclaredLimits:
             wheel: dict[str, Any] = next(iter(package.get("wheels", ())), {})
             if (uploaded := str(wheel.get("upload-time", "unknown"))) < NUMPY_2_RELEASED:
                 old[name] = "-cp3" in wheel.get("url", "") and uploaded < NUMPY_2_ABI
-        users = self._solver.dependents("numpy", problem, solution) if old else set()
+        users = self._solver.dependents(problem, solution).get("numpy", ()) if old else ()
         for name in sorted(old.keys() & users, key=lambda name: not old[name]):
             release = f"{name} {solution[name]['version']}"
             if old[name]:

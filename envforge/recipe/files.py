@@ -12,7 +12,7 @@ from envforge.lock.model import CondaPackage, Lock
 from envforge.recipe import additions, layers
 from envforge.recipe.context import Context
 from envforge.recipe.places import CACHE_KEY, CONSTRAINTS, LOCK, Places
-from envforge.recipe.steps import CONDA_LIST, LONGER_CONDA_LIST, has_more_conda
+from envforge.recipe.steps import CONDA_LIST, LONGER_CONDA_LIST, Recipe, has_more_conda
 from envforge.support.templates import TEMPLATES, render_template
 
 
@@ -51,6 +51,20 @@ def toolchain_id(lock: Lock) -> str:
     inputs += [digest for package in guarded for digest in package.sha256]
     inputs += _build_scripts().values()
     return hashlib.sha256(" ".join([lock.base_image, *inputs]).encode()).hexdigest()[:16]
+
+
+def package_digests(lock: Lock, recipe: Recipe) -> dict[str, str]:
+    """Of what decides each Python package's files. They are the same in any folder."""
+    stack, digests = lock.stack, {}
+    for step in recipe.after_conda:
+        for package in step.packages:
+            inputs: list[object] = [stack.python, package.model_dump(exclude={"group", "layer", "needs", "size"})]
+            if step.wheel_from:
+                inputs += [toolchain_id(lock), stack.archs]
+                inputs += [lock.versions.get("numpy")] if package.build else [stack.ops, stack.cpu]
+                inputs += [] if step.needs_torch else [other.sha256 for other in lock.conda]
+            digests[package.name] = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    return digests
 
 
 def _build_scripts() -> dict[str, str]:

@@ -46,11 +46,20 @@ def _advice(output: str, full_disk: str, no_network: str) -> list[str]:
     return [f"Likely cause: {finding.cause}. {load_causes()[finding.cause].fix}" for finding in findings[:1]]
 
 
+def default_logs() -> Path:
+    return platformdirs.user_log_path("envforge")
+
+
+def logs_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("build-*.log"))
+
+
 def new_log(folder: Path | None = None) -> Path:
-    folder = folder or platformdirs.user_log_path("envforge")
+    folder = folder or default_logs()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for old in sorted(folder.glob("build-*.log"))[:-LOGS_KEPT]:
+        for old in logs_in(folder)[:-LOGS_KEPT]:
             old.unlink(missing_ok=True)
         path = folder / f"build-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
         path.touch()

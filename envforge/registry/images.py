@@ -13,6 +13,7 @@ from datetime import datetime, timezone
 from pydantic import AwareDatetime, TypeAdapter
 
 from envforge.engine import COMPRESSION_LABEL, FIXED_DATE, Engine
+from envforge.engine.layers import Layer, named_layers
 from envforge.errors import EvidenceError, InputError
 from envforge.registry import oci
 from envforge.registry.reference import Reference
@@ -42,6 +43,7 @@ class PublishedImage:
     machine: str
     labels: Mapping[str, str]
     tags: tuple[str, ...] = ()
+    layers: tuple[Layer, ...] = ()
 
     @property
     def digest(self) -> str:
@@ -164,4 +166,9 @@ def describe_image(repository: Store, stored: Stored, tags: tuple[str, ...]) -> 
         machine=_MACHINES.get(config.architecture, config.architecture),
         labels=(config.config.labels if config.config else None) or {},
         tags=tags,
+        layers=named_layers(
+            config.rootfs.diff_ids if config.rootfs else (),
+            [entry.created_by for entry in config.history or () if not entry.empty_layer],
+            [layer.size for layer in manifest.layers or ()],
+        ),
     )

@@ -69,10 +69,21 @@ class RunConfig(Document):
     labels: dict[str, str] | None = Field(default=None, alias="Labels")
 
 
+class RootFs(Document):
+    diff_ids: list[str] = Field(default=[], alias="diff_ids")
+
+
+class HistoryEntry(Document):
+    created_by: str = Field(default="", alias="created_by")
+    empty_layer: bool = Field(default=False, alias="empty_layer")
+
+
 class ImageConfig(Document):
     architecture: str
     created: AwareDatetime | None = None
     config: RunConfig | None = None
+    rootfs: RootFs | None = None
+    history: list[HistoryEntry] | None = None
 
 
 class TagList(Document):

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from envforge.errors import InputError
 from envforge.request import Request
+from envforge.request.ignored import Ignored
 from envforge.request.profiles import Config, Profile
 from envforge.support.files import from_here, line_of, parse_toml, read_text
 from envforge.values.model import Value, first_problem
@@ -32,12 +33,22 @@ def read_config(path: Path) -> Request:
 
 def read_profile(name: str) -> Profile:
     """From the working folder's config file."""
-    path = next((path for path in map(Path, (CONFIG_FILE, "pyproject.toml")) if path.exists()), None)
+    path = _in_the_working_folder()
     profiles = _read(path).profile if path else {}
     if name not in profiles:
         fix = f"It has: {', '.join(profiles)}." if profiles else f"Add a table [profile.{name}] to {CONFIG_FILE}."
         raise InputError(f"--profile: {path or 'this folder'} has no profile {name!r}", fix=fix)
     return profiles[name]
+
+
+def read_ignored(path: Path | None = None) -> tuple[Ignored, ...]:
+    """By default from the working folder's config file."""
+    path = path or _in_the_working_folder()
+    return _read(path).audit.ignore if path else ()
+
+
+def _in_the_working_folder() -> Path | None:
+    return next((path for path in map(Path, (CONFIG_FILE, "pyproject.toml")) if path.exists()), None)
 
 
 def _read(path: Path) -> Config:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, ConfigDict
 
 from envforge.request import Request
+from envforge.request.ignored import AuditSettings
 from envforge.values.model import Value
 
 Several = Annotated[tuple[str, ...] | None, BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
@@ -62,7 +63,10 @@ class Config(Request):
 
     profile: dict[str, Profile] = {}
     """Clusters, by the name that --profile takes."""
+    audit: AuditSettings = AuditSettings()
+    """What `envforge audit` may ignore."""
 
     @property
     def request(self) -> Request:
-        return Request.model_construct(**{name: getattr(self, name) for name in self.model_fields_set - {"profile"}})
+        given = self.model_fields_set & Request.model_fields.keys()
+        return Request.model_construct(**{name: getattr(self, name) for name in given})

@@ -20,6 +20,7 @@ from envforge.validate.launches import Launch, recall_launch
 from envforge.validate.no_gpu import why_no_gpu
 
 CACHES_VOLUME, OPEN_FILES = "envforge-caches", 65536
+_SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 _LOOK_AROUND = 'echo "$(ulimit -Sn) $(ulimit -Hn) $([ -w "$HOME" ] && echo home || echo none)"'
 
 
@@ -34,10 +35,9 @@ def run_argv(
     ca_bundle: Path | None = None,
     progress: Progress | None = None,
 ) -> list[str]:
-    """The command line that runs `command` on this host. It asks the engine what it can give, and starts no job."""
+    """The command line that runs `command`, or else a shell, on this host. It asks the engine, and starts no job."""
     settings, progress = settings or RunSettings(), progress or Progress()
-    if not command:
-        raise InputError("there is no command to run", fix=f"Put it after --, as in `envforge run {image} -- bash`.")
+    command = command or _SHELL
     for mount in settings.all_mounts:
         if not mount.source.exists():
             raise InputError(f"cannot mount {mount.source}: there is no such file or folder")
@@ -54,6 +54,11 @@ def run_argv(
     if settings.network is None and not connected.has_bridge():
         progress.note("This engine has no bridge network, so the job uses the host's.")
         settings = dataclasses.replace(settings, network="host")
+    if settings.ports and settings.network in ("host", "none"):
+        raise InputError(
+            f"--publish does nothing on the network {settings.network}",
+            fix="Leave it out. On the host's network a job's ports are the host's, so have it listen on 127.0.0.1.",
+        )
     fix = "Check the name, or log in to its registry."
     details = connected.obtain(image, fix=fix, progress=progress) if pull else connected.inspect(image)
     if not details:

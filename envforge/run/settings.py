@@ -11,6 +11,7 @@ from typing import Literal
 from envforge.engine import Container, Mount
 from envforge.errors import InputError
 from envforge.image.layout import PROJECT_FOLDER
+from envforge.run.ports import published_port
 from envforge.validate.options import LaunchOptions
 from envforge.values.fields import VARIABLE_NAME, check_shm_size
 
@@ -33,6 +34,12 @@ class RunSettings:
     workdir: str | None = None
     user: str | None = None
     """By default whoever starts the job."""
+    name: str | None = None
+    """Of the container. This and the rest are for a job on this host."""
+    ports: tuple[str, ...] = ()
+    """PORT, HOST_PORT:PORT or ADDRESS:HOST_PORT:PORT. With no address, it is on loopback."""
+    engine_options: tuple[str, ...] = ()
+    """More flags for the engine, each as --NAME or --NAME=VALUE."""
 
     def __post_init__(self) -> None:
         if self.shm_size is not None:
@@ -42,6 +49,14 @@ class RunSettings:
                 raise InputError(f"--env: {name!r} is not the name of a variable")
         if self.workdir is not None and not self.workdir.startswith("/"):
             raise InputError(f"--workdir: {self.workdir!r} is not an absolute path in the container")
+        if self.name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]+", self.name):
+            raise InputError(f"--name: {self.name!r} is not two or more letters, digits and _ . -")
+        for text in self.engine_options:
+            if not re.fullmatch(r"(?s)--?[A-Za-z][\w-]*(=.*)?", text):
+                raise InputError(
+                    f"--engine-option: {text!r} is not --NAME or --NAME=VALUE",
+                    fix="Write it as --engine-option=--ipc=host.",
+                )
         targets = [PurePosixPath(mount.target) for mount in self.all_mounts]
         for target in targets:
             if not target.is_absolute() or not target.name:
@@ -67,5 +82,8 @@ class RunSettings:
             environment=self.environment,
             inherited=self.inherited,
             mounts=self.all_mounts,
+            name=self.name,
+            ports=tuple(map(published_port, self.ports)),
+            engine_options=self.engine_options,
             workdir=self.workdir or (PROJECT_FOLDER if self.project else None),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,4 +25,14 @@ def taking_turns(file: Path, waiting: str, progress: Progress) -> Iterator[None]
         except OSError as error:
             fix = "Use a file system that has flock. Lustre needs `-o flock`."
             raise InputError(f"cannot lock {file}: {error.strerror}", fix=fix) from error
+        yield
+
+
+@contextlib.contextmanager
+def holding_folder(folder: Path) -> Iterator[None]:
+    """For a moment, and leaving no file. Where a folder cannot be locked, as on NFS, it holds nothing."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.callback(os.close, held := os.open(folder, os.O_RDONLY))
+            fcntl.flock(held, fcntl.LOCK_EX)
         yield

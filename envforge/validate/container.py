@@ -11,7 +11,7 @@ from envforge.catalog.features import features_named
 from envforge.engine import Container, Docker, Engine, engine_named, labels_of
 from envforge.errors import InputError
 from envforge.folder.layout import Folder, is_folder
-from envforge.image.layout import LOCK_PATH
+from envforge.image.layout import LOCK_LABEL, LOCK_PATH
 from envforge.lock import Lock
 from envforge.probe.protocol.delivery import SCRIPT
 from envforge.probe.protocol.devices import own_device_files
@@ -75,7 +75,7 @@ def engine_for(options: CheckOptions, launch: LaunchOptions) -> Engine:
 
 def read_lock(engine: Engine, details: Mapping[str, Any], name: str) -> Lock | None:
     """The lock inside an inspected image, if envforge built it."""
-    if "envforge.lock" not in labels_of(details):
+    if LOCK_LABEL not in labels_of(details):
         return None
     return Lock.loads(engine.capture(engine.container_of(details), 'cat "$1"', LOCK_PATH), f"{name}:{LOCK_PATH}")
 

@@ -10,6 +10,7 @@ from envforge.image.base import on_local_base
 from envforge.image.build import BuildOptions, build_image
 from envforge.image.sif_build import build_sif, require_sif_support
 from envforge.lock import Lock
+from envforge.recipe.cache import being_made
 from envforge.support.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report, validate
 from envforge.validate.machine import describe_machine
@@ -27,6 +28,7 @@ class Built:
     """None when it was not validated."""
 
 
+@being_made()
 def build(
     lock: Lock,
     *,

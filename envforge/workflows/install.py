@@ -16,6 +16,7 @@ from envforge.folder.preflight import preflight
 from envforge.folder.reuse import added_by_hand
 from envforge.lock import Lock
 from envforge.probe.protocol.words import some
+from envforge.recipe.cache import being_made
 from envforge.support.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report
 from envforge.validate.local import validate_environment
@@ -31,6 +32,7 @@ class Installed:
     """None when it was not validated."""
 
 
+@being_made()
 def install(
     lock: Lock,
     folder: Path | str,

@@ -9,7 +9,6 @@ from support import DATA, serving
 
 from envforge.api import Indexes, Lock, NoStackError, Request, lock, render, resolve
 from envforge.lock.conda import lock_toolchain
-from envforge.lock.diff import package_changes
 
 pytestmark = pytest.mark.online
 
@@ -51,13 +50,13 @@ def test_only_what_is_asked_for_moves(envforge, project):
 
 @pytest.mark.parametrize("change", [{"driver": "590"}, {"gpu": ("a100", "a10")}, {"torch": ">=2.5"}])
 def test_a_request_that_the_locked_stack_still_fits_moves_nothing(saved_lock, change):
-    assert not package_changes(saved_lock, lock(saved_lock.request.replace(**change), previous=saved_lock))
+    assert lock(saved_lock.request.replace(**change), previous=saved_lock).pins == saved_lock.pins
 
 
 def test_a_new_requirement_joins_the_users_layers_and_moves_nothing(saved_lock):
     new = lock(saved_lock.request.replace(requirements=["six==1.16.0", "einops", "tabulate"]), previous=saved_lock)
     assert next(package.group for package in new.pypi if package.name == "tabulate") == "user"
-    assert not [change for change in package_changes(saved_lock, new) if change.old]
+    assert saved_lock.pins.items() < new.pins.items()
 
 
 def test_a_requirement_added_later_leaves_the_earlier_layer_as_it_was(saved_lock):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from advisories import Advisory, make_database
 from registry_support import attach_fixture
 from support import ENVFORGE, REPO
 
@@ -38,6 +39,13 @@ def run_step(tmp_path):
 def test_the_matrix_job_lists_the_release_matrix(run_step):
     matrix = json.loads(run_step("workflows/publish.yml", "matrix", cwd=REPO)["matrix"])
     assert [entry["name"] for entry in matrix["include"]] == list(read_matrix())
+
+
+@pytest.mark.parametrize(("severity", "code"), [("high", 1), ("critical", 0)])
+def test_the_publish_action_gates_on_an_audit(run_step, small_image, tmp_path, severity, code):
+    database = make_database(tmp_path, [Advisory("CVE-2000-1", "deb", "glibc", "high", "2.99-1")])
+    settings = {"IMAGE": small_image(), "ENVFORGE_FAIL_ON": severity, "ENVFORGE_DATABASE": database}
+    assert run_step("actions/publish/action.yml", "audit", code=code, **settings) == {}
 
 
 def test_publish_then_prove_then_promote(run_step, small_image, repo, keys):

@@ -15,6 +15,10 @@ inputs:
     description: For the registry. The job's own token is the default for ghcr.io only; with none, no login is made.
   key:
     description: A cosign private key, such as env://COSIGN_PRIVATE_KEY. With none, signing is keyless.
+  fail-on:
+    description: Publish nothing if `envforge audit` finds this severity or a higher one, or cannot check. With none, there is no audit.
+  database:
+    description: A copy of grype's database for that audit. With none, grype downloads it.
 
 outputs:
   reference:
@@ -36,6 +40,20 @@ runs:
       shell: bash
       working-directory: ${{ inputs.directory }}
       run: envforge build --tag envforge:to-publish
+    - if: inputs.fail-on != ''
+      shell: bash
+      run: |
+        "$RUNNER_TEMP/envforge/bin/python" "$GITHUB_ACTION_PATH/../../../scripts/conda_install.py" "$RUNNER_TEMP/grype" grype
+        ln -s "$RUNNER_TEMP/grype/bin/grype" "$RUNNER_TEMP/envforge/bin/"
+    - id: audit
+      if: inputs.fail-on != ''
+      shell: bash
+      working-directory: ${{ inputs.directory }}
+      env:
+        IMAGE: envforge:to-publish
+        ENVFORGE_FAIL_ON: ${{ inputs.fail-on }}
+        ENVFORGE_DATABASE: ${{ inputs.database }}
+      run: envforge audit "$IMAGE"
     # Only now, so that no credentials are there while other people's packages are built.
     - id: publish
       shell: bash

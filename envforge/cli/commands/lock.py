@@ -3,12 +3,15 @@ from __future__ import annotations
 import click
 
 from envforge.cli import output
+from envforge.cli.comparison import as_json as comparison_json
+from envforge.cli.comparison import as_markdown, markdown_option, show_comparison, verbose_option
 from envforge.cli.options import json_option, option
 from envforge.cli.progress import TerminalProgress
-from envforge.cli.project import Project, locked_option, project_options, show_stack
+from envforge.cli.project import Project, locked_option, project_options, show_notices, show_stack
+from envforge.contents import Contents
+from envforge.contents.comparison import compare
 from envforge.errors import InputError
 from envforge.lock import lock
-from envforge.lock.diff import package_changes
 
 
 @click.command("lock")
@@ -17,34 +20,52 @@ from envforge.lock.diff import package_changes
 @option(
     "--upgrade-package",
     multiple=True,
-    metavar="NAME",
-    help="Upgrade this package, and only the others that it needs upgraded.",
+    metavar="NAME[==VERSION]",
+    help="Move this package to its newest version, or to the one named, and others only as it needs.",
 )
+@option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 @locked_option
+@verbose_option
+@markdown_option
 @json_option
-def command(project: Project, upgrade: bool, upgrade_package: tuple[str, ...], locked: bool, as_json: bool) -> None:
+def command(
+    project: Project,
+    upgrade: bool,
+    upgrade_package: tuple[str, ...],
+    dry_run: bool,
+    locked: bool,
+    verbose: bool,
+    markdown: bool,
+    as_json: bool,
+) -> None:
     """Pin every package by version and sha256, in envforge.lock."""
     if locked and (upgrade or upgrade_package):
         raise InputError("--locked cannot be combined with an upgrade")
-    old = project.require_fresh_lock() if locked else project.saved_lock
+    old, file = project.require_fresh_lock() if locked else project.saved_lock, project.lock_file
+    if markdown and not old:
+        raise InputError(f"--markdown shows what changed, and there is no {file} yet")
     with TerminalProgress() as progress:
         new = lock(project.inputs, previous=None if upgrade else old, upgrade=upgrade_package, progress=progress)
     if locked and old:
         new = old
-    if new != old:
-        new.write(project.lock_file)
-    changes = package_changes(old, new) if old else []
-    show_stack(new)
-    if changes:
-        output.table(["package", "was", "now"], ([name, was or "-", now or "-"] for name, was, now in changes))
-    counts = f"{len(new.pypi)} Python and {len(new.conda)} conda packages"
-    output.say(
-        f"{project.lock_file} is up to date: {counts}." if new == old else f"Wrote {project.lock_file}: {counts}."
-    )
+    if new != old and not dry_run:
+        new.replace_in(file, old)
+    comparison = old and compare(*(Contents(str(file), "lock", side.without_tokens()) for side in (old, new)))
+    if comparison and markdown:
+        output.say(as_markdown(comparison))
+    elif comparison and not comparison.same:
+        show_comparison(comparison, verbose=verbose)
+        show_notices(new, holds=True)
+    else:
+        show_stack(project.as_of_today(new))
+    outcome = f"{file} is up to date" if new == old else f"Would write {file}" if dry_run else f"Wrote {file}"
+    (output.note if markdown else output.say)(f"{outcome}: {len(new.pypi)} Python and {len(new.conda)} conda packages.")
     if new == old and new.missed_files(project.inputs):
         output.note(
             "An older envforge made it, and did not read all of your dependency files. `envforge lock --upgrade` will."
         )
     if as_json:
-        summary = new.resolution.model_dump()
-        output.print_json(summary | {"packages": new.versions, "changes": [change._asdict() for change in changes]})
+        document = comparison and comparison_json(comparison)
+        changes = sorted(document["packages"], key=lambda change: change["name"]) if document else []
+        summary = project.as_of_today(new).model_dump()
+        output.print_json(summary | {"packages": new.versions, "changes": changes, "diff": document})

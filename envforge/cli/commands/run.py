@@ -5,7 +5,7 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -14,7 +14,7 @@ import click
 from envforge.cli import output
 from envforge.cli.cluster import cluster_options, launcher_option, refuse, run_job
 from envforge.cli.engine import engine_option
-from envforge.cli.options import EXISTING_FILE, Command, json_option, option, text_list_option
+from envforge.cli.options import EXISTING_FILE, FILE, Command, json_option, option, text_list_option
 from envforge.cli.progress import TerminalProgress
 from envforge.cli.reporting import report_option
 from envforge.cluster import Cluster
@@ -23,13 +23,14 @@ from envforge.errors import InputError
 from envforge.folder.layout import is_folder
 from envforge.image.layout import PROJECT_FOLDER
 from envforge.run import RunSettings, run_argv
+from envforge.run.env_files import can_be_inherited, read_env_file
 from envforge.validate import CheckOptions
 
 _KINDS: dict[str, Literal["file", "folder"]] = {"file": "file", "folder": "folder"}
 
 
 def settings_options(command: Command) -> Command:
-    """Passes the command `settings`."""
+    """Passes the command `settings`, and in `unwritten` the values that the job must inherit from the engine."""
 
     @option(
         "--gpus",
@@ -47,25 +48,41 @@ def settings_options(command: Command) -> Command:
         help=f"Mount this checkout over the image's own, at {PROJECT_FOLDER}.",
     )
     @text_list_option("--env", "-e", metavar="K[=V]", help="Set this variable, or with no value, pass yours on.")
+    @option("--env-file", "env_files", multiple=True, type=FILE, metavar="FILE", help="Set the variables in this file.")
+    @option(
+        "--publish",
+        "-p",
+        "ports",
+        multiple=True,
+        metavar="[ADDRESS:][HOST_PORT:]PORT",
+        help="Let this host reach this port, on loopback unless an address is given.",
+    )
+    @option("--name", metavar="NAME", help="Give the container this name.")
+    @text_list_option(
+        "--engine-option", "engine_options", metavar="--NAME[=VALUE]", help="Pass this flag to the engine."
+    )
     @option("--workdir", "-w", metavar="PATH", help="Start in this folder of the container.", unset="the image's")
     @option("--user", metavar="UID[:GID]", help="Run as this user and group.", unset="yours")
     @functools.wraps(command)
-    def wrapper(mounts: Sequence[str], env: Sequence[str], **rest: Any) -> Any:
-        variables = {name: value if equals else None for name, equals, value in (text.partition("=") for text in env)}
+    def wrapper(mounts: Sequence[str], env: Sequence[str], env_files: Sequence[Path], **rest: Any) -> Any:
+        typed = {name: value if equals else None for name, equals, value in (text.partition("=") for text in env)}
+        filed = {name: value for file in env_files for name, value in read_env_file(file).items() if name not in typed}
+        unwritten = {name: value for name, value in filed.items() if value is not None and can_be_inherited(name)}
+        variables = filed | dict.fromkeys(unwritten) | typed
         settings = RunSettings(
             mounts=tuple(map(_mount, mounts)),
             environment={name: value for name, value in variables.items() if value is not None},
             inherited=tuple(name for name, value in variables.items() if value is None),
             **{name: rest.pop(name) for name in RunSettings.__dataclass_fields__ if name in rest},
         )
-        return command(settings=settings, **rest)
+        return command(settings=settings, unwritten=unwritten, **rest)
 
     return wrapper
 
 
 @click.command("run")
 @click.argument("image")
-@click.argument("words", nargs=-1, metavar="-- CMD...")
+@click.argument("words", nargs=-1, metavar="[-- CMD...]")
 @settings_options
 @option("--ca-bundle", type=EXISTING_FILE, help="Have the job trust these certificates, beside the public ones.")
 @engine_option
@@ -86,6 +103,7 @@ def command(
     image: str,
     words: Sequence[str],
     settings: RunSettings,
+    unwritten: Mapping[str, str],
     ca_bundle: Path | None,
     engine: str | None,
     cluster: Cluster | None,
@@ -98,7 +116,7 @@ def command(
 ) -> int:
     """Run your command in an image or an installed folder, with the settings that were validated.
 
-    The exit code is the command's own.
+    With no command it opens a shell. The exit code is the command's own.
     """
     if is_folder(image):
         refuse(f"is for an image, and {image} is a folder", "engine", "project")
@@ -106,6 +124,8 @@ def command(
         refuse("goes with --preflight", "preflight_timeout", "report_files")
     if cluster:
         refuse("does not go with --on: mount the file, and name it with --env SSL_CERT_FILE=PATH", "ca_bundle")
+        if unwritten:
+            raise InputError("--env-file does not go with --on", fix="Export the variables, and name each with --env.")
         timeout = preflight_timeout if preflight else None
         return run_job(
             image,
@@ -133,7 +153,9 @@ def command(
             progress=progress,
         )
     if not dry_run:
-        _become(argv)
+        _become(argv, unwritten)
+    if unwritten:
+        output.note(f"To run this yourself, first export what --env-file sets: {', '.join(unwritten)}.")
     if as_json:
         output.print_json({"command": argv})
     else:
@@ -141,13 +163,13 @@ def command(
     return 0
 
 
-def _become(argv: list[str]) -> NoReturn:
+def _become(argv: list[str], variables: Mapping[str, str]) -> NoReturn:
     """With no process in between, signals, the terminal and the exit code need no passing on."""
     sys.stderr.flush()
     # Python ignores these, and the engine would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
-    os.execvp(argv[0], argv)
+    os.execvpe(argv[0], argv, {**os.environ, **variables})
 
 
 def _mount(text: str) -> Mount:

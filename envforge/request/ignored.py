@@ -1,0 +1,23 @@
+"""Vulnerabilities that the user has accepted, in the config file's `[[audit.ignore]]`."""
+
+from __future__ import annotations
+
+from envforge.values.fields import Day, Line
+from envforge.values.model import Value
+
+
+class Ignored(Value):
+    """A finding that does not fail `envforge audit`."""
+
+    id: Line
+    """As `audit` shows it, or another id of the same vulnerability."""
+    reason: Line
+    """Why it is accepted."""
+    package: Line | None = None
+    """The only package in which it is."""
+    until: Day | None = None
+    """The last day on which it is."""
+
+
+class AuditSettings(Value):
+    ignore: tuple[Ignored, ...] = ()

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
+from pydantic import StringConstraints
+
 from envforge.values.fields import Day, Line
 from envforge.values.model import Value
 
@@ -11,7 +15,7 @@ class Ignored(Value):
 
     id: Line
     """As `audit` shows it, or another id of the same vulnerability."""
-    reason: Line
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     """Why it is accepted."""
     package: Line | None = None
     """The only package in which it is."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def read_env_file(path: Path) -> dict[str, str | None]:
         if len(text.encode()) >= MAX_VARIABLE_BYTES:
             raise InputError(f"{path}:{line}: longer than the limit of {MAX_VARIABLE_BYTES // 1024} KB")
         if binding.key:
-            variables[binding.key] = binding.value
+            # The job gets the file's bytes, whatever this locale is.
+            variables[binding.key] = binding.value and os.fsdecode(binding.value.encode())
     return variables
 
 

@@ -68,7 +68,8 @@ def _add(insert, advisory, debian, packages):
     blob = insert("blobs", value=json.dumps({"cves": advisory.aliases, "ranges": [{"version": versions, "fix": fix}]}))
     row = {"vulnerability_id": vulnerability, "blob_id": blob}
     if advisory.kind == "cpe":
-        cpe = insert("cpes", part="a", vendor=advisory.package, product=advisory.package)
+        vendor, product = advisory.package.split(":")
+        cpe = insert("cpes", part="a", vendor=vendor, product=product)
         insert("affected_cpe_handles", cpe_id=cpe, **row)
         return
     if advisory.package not in packages:

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from envforge.audit.fixes import Fit, fits_of
 from envforge.audit.grype import SEVERITIES, Database, Match, Scan, scan
+from envforge.catalog.nvd import nvd_names
 from envforge.contents import Contents, packages_in, pin_name
 from envforge.contents.reading import sbom_of
 from envforge.errors import ExternalError
@@ -35,6 +36,7 @@ class Finding:
     package: str
     version: str
     fixed_in: str | None
+    fix_state: str
     url: str
     fit: Fit | None = None
     """Of the release that fixes it, if there is one."""
@@ -53,6 +55,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class Audit:
+    subject: str
+    """Which lock or image it is of."""
     scanner: str
     database_built: str
     checked: int
@@ -65,9 +69,10 @@ class Audit:
     warnings: tuple[str, ...]
     """About the ignore list."""
 
-    def failures(self, severity: str) -> list[Finding | Gap]:
+    def failures(self, severity: str, *, only_fixable: bool = False) -> list[Finding | Gap]:
         worse = SEVERITIES[: SEVERITIES.index(severity) + 1]
-        counted: list[Finding | Gap] = [*(one for one in self.findings if one.severity in worse), *self.gaps]
+        reached = (one for one in self.findings if one.severity in worse and (one.fixed_in or not only_fixable))
+        counted: list[Finding | Gap] = [*reached, *self.gaps]
         return [one for one in counted if not one.ignored]
 
 
@@ -81,8 +86,9 @@ def audit(
 ) -> Audit:
     """With `inputs`, those of the lock, each fix is tried against the indexes."""
     sbom, progress = sbom_of(contents), progress or Progress()
-    packages, result = packages_in(sbom), scan(sbom, database or Database(), progress)
-    checked = [package for package in packages if _feed_of(package) in result.feeds]
+    packages = packages_in(sbom)
+    result = scan(sbom, next(filter(None, map(_release_of, packages)), None), database or Database(), progress)
+    checked = [package for package in packages if _is_checked(package, result)]
     if not checked:
         has = f"the database has only {', '.join(sorted(result.feeds)) or 'no'} advisories"
         raise ExternalError(f"could not check: {has if packages else f'no package was found in {contents.name}'}")
@@ -91,6 +97,7 @@ def audit(
     findings = sorted(found, key=lambda one: (SEVERITIES.index(one.severity), one.package, one.id, one.version))
     gaps = [Gap(id, detail, accepted.reason_for([id])) for id, detail in _gaps(contents, packages, result)]
     return Audit(
+        f"the {contents.kind} {contents.name}" + (f" ({contents.id[:19]})" if contents.id else ""),
         result.scanner,
         result.database_built,
         len(checked),
@@ -103,22 +110,26 @@ def audit(
 
 def _finding(match: Match) -> Finding:
     name, version = pin_name(match.package), match.package.version or ""
-    return Finding(match.id, match.aliases, match.severity, name, version, match.fixed_in, match.url)
+    return Finding(match.id, match.aliases, match.severity, name, version, match.fixed_in, match.fix_state, match.url)
 
 
-def _feed_of(package: PackageURL) -> str | None:
-    # An SBOM that an earlier envforge published does not name the distribution's release.
-    return package.namespace if "distro" in (package.qualifiers or ()) else _FEEDS.get(package.type)
+def _release_of(package: PackageURL) -> str | None:
+    """Of a system package's distribution. An SBOM that an earlier envforge published lacks it."""
+    return package.qualifiers.get("distro") if isinstance(package.qualifiers, dict) else None
+
+
+def _is_checked(package: PackageURL, result: Scan) -> bool:
+    return result.knows_the_release if package.type == "deb" else _FEEDS.get(package.type) in result.feeds
 
 
 def _gaps(contents: Contents, packages: Sequence[PackageURL], result: Scan) -> Iterator[tuple[str, str]]:
     system = [package for package in packages if package.type == "deb"]
     if contents.kind != "lock" and not system:
         yield "unchecked-system", "the system's packages, as the image has no records of dpkg's"
-    elif system and not _feed_of(system[0]):
+    elif system and not _release_of(system[0]):
         yield "unchecked-system", "the system's packages, as the SBOM lacks their release. Pull it, and give its id"
-    elif system and _feed_of(system[0]) not in result.feeds:
-        yield "unchecked-system", f"the system's packages, as the database has no advisories of {system[0].namespace}"
+    elif system and not result.knows_the_release:
+        yield "unchecked-system", f"the system's packages, as the database has nothing on {_release_of(system[0])}"
     elif result.past_end_of_life:
         yield "unchecked-system", "recent faults of the system's packages, as its release is past its end of life"
     for kind in ("pypi", "conda"):
@@ -129,8 +140,8 @@ def _gaps(contents: Contents, packages: Sequence[PackageURL], result: Scan) -> I
 def _limits(contents: Contents, packages: Sequence[PackageURL]) -> Iterator[str]:
     if contents.kind == "lock":
         yield "A lock does not list the base image's packages: audit the built image for those."
-    if any(package.type == "conda" for package in packages):
-        yield "conda's packages are matched by name alone, which misses some and mistakes others."
+    if guessed := sum(package.type == "conda" and package.name not in nvd_names() for package in packages):
+        yield f"{guessed} conda packages are looked for in NVD under a guessed name, which misses most of their faults."
     if contents.lock and (own := [package.name for package in contents.lock.pypi if package.url]):
         yield f"Packages from a URL are judged by the version that they claim: {some(own)}."
 

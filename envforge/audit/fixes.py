@@ -46,6 +46,9 @@ def _tried(name: str, release: str, locked: Lock, inputs: Inputs, progress: Prog
         return Fit("not checked", " ".join(str(error).split()))
     if not trial.lock:
         return Fit("does not fit", trial.conflict)
+    if name == f"{CONDA}python" and Version(got := trial.lock.pins[name].split()[0]) < Version(release):
+        # A lock makes do with the patches that conda-forge has.
+        return Fit("does not fit", f"conda-forge has only {got}")
     old, new = locked.stack, trial.lock.stack
     steps = f"envforge lock --upgrade-package {shlex.quote(name + limit)}"
     if trial.in_the_way:

@@ -27,6 +27,8 @@ class Database:
     """An archive or a .db file of grype's, or a folder that it keeps one in. By default it downloads its own."""
     max_age_days: int = 5
     ca_bundle: Path | None = None
+    offline: bool = False
+    """Whether to download none."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Match:
     severity: str
     package: PackageURL
     fixed_in: str | None
+    fix_state: str
+    """`fixed`, `not-fixed`, `wont-fix` or `unknown`."""
     url: str
 
 
@@ -46,6 +50,8 @@ class Scan:
     database_built: str
     feeds: frozenset[str]
     """Where the database's advisories come from, such as `github` and `debian`."""
+    knows_the_release: bool
+    """Of the distribution. If not, grype finds nothing in its packages, and does not say so."""
     past_end_of_life: bool
     """Whether the distribution is, so that no one writes advisories for it."""
 
@@ -58,7 +64,8 @@ def require_grype() -> None:
         )
 
 
-def scan(sbom: bytes, database: Database, progress: Progress) -> Scan:
+def scan(sbom: bytes, release: str | None, database: Database, progress: Progress) -> Scan:
+    """`release` is that of the distribution, as in `debian-12`."""
     require_grype()
     with scratch_folder() as folder:
         (folder / "sbom.json").write_bytes(sbom)
@@ -76,10 +83,17 @@ def scan(sbom: bytes, database: Database, progress: Progress) -> Scan:
 
         if database.path and not database.path.is_dir():
             grype("read the database", "db", "import", str(database.path.absolute()))
-        # No advisories name conda's packages, so grype looks for them by product name in NVD.
+        # No advisories name conda's packages. Where the SBOM has no name of NVD's for one, grype guesses.
         output = grype("scan the packages", "sbom:sbom.json", "--add-cpes-if-none", "--output", "json")
+        try:
+            if release:
+                grype("look for the distribution", "db", "search", f"--distro={release}", "--pkg=envforge")
+        except ExternalError as error:
+            if "OS not present" not in str(error):
+                raise
+            release = None
     try:
-        return _read(json.loads(output))
+        return _read(json.loads(output), knows_the_release=bool(release))
     except (ValueError, KeyError, TypeError) as error:
         raise ExternalError(
             f"could not check: grype's answer cannot be read: {error!r}", fix="envforge is tested with grype 0.110."
@@ -89,6 +103,10 @@ def scan(sbom: bytes, database: Database, progress: Progress) -> Scan:
 def _variables(database: Database, scratch: Path) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name[:6] != "GRYPE_" or name[:9] == "GRYPE_DB_"}
     variables |= {"GRYPE_DB_VALIDATE_AGE": "true", "GRYPE_DB_MAX_ALLOWED_BUILT_AGE": f"{24 * database.max_age_days}h"}
+    if cache := variables.get("GRYPE_DB_CACHE_DIR"):
+        variables["GRYPE_DB_CACHE_DIR"] = str(Path(cache).expanduser().absolute())
+    if database.offline:
+        variables["GRYPE_DB_AUTO_UPDATE"] = "false"
     if database.ca_bundle:
         variables.setdefault("GRYPE_DB_CA_CERT", str(database.ca_bundle))
     if database.path:
@@ -99,7 +117,7 @@ def _variables(database: Database, scratch: Path) -> dict[str, str]:
     return variables
 
 
-def _read(document: Mapping[str, Any]) -> Scan:
+def _read(document: Mapping[str, Any], *, knows_the_release: bool) -> Scan:
     descriptor = document["descriptor"]
     alerts = (alert["type"] for package in document.get("alertsByPackage") or () for alert in package["alerts"])
     return Scan(
@@ -107,6 +125,7 @@ def _read(document: Mapping[str, Any]) -> Scan:
         f"grype {descriptor['version']}",
         descriptor["db"]["status"]["built"],
         frozenset(descriptor["db"].get("providers") or ()),
+        knows_the_release=knows_the_release,
         past_end_of_life="distro-eol" in alerts,
     )
 
@@ -123,5 +142,6 @@ def _match(found: Mapping[str, Any]) -> Match:
         severity if severity in SEVERITIES else "unknown",
         PackageURL.from_string(found["artifact"]["purl"]),
         fixes[0] if fixes else None,
+        vulnerability["fix"]["state"] or "unknown",
         vulnerability["dataSource"],
     )

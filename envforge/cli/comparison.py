@@ -20,6 +20,7 @@ verbose_option = option("--verbose", is_flag=True, help="List every package that
 markdown_option = option("--markdown", is_flag=True, help="Print the changes as Markdown, for a pull request.")
 
 _ROWS_OF_A_CAUSE = 5
+_COUNTED = {"downgrade": "downgraded", "upgrade": "upgraded", "other files": "with other files"}
 _STYLES = {"downgrade": "bold red"}
 _SIZES = {"compressed": "{}", "unpacked": "{} unpacked", "estimated": "about {} by the packages' sizes"}
 
@@ -85,7 +86,7 @@ def _grouped(comparison: Comparison, verbose: bool) -> Iterator[list[str | tuple
 
 def _counted(changes: Sequence[Change]) -> str:
     counts = Counter(change.kind for change in changes)
-    return ", ".join(f"{count} {kind}{'d' * kind.endswith('grade')}" for kind, count in counts.items())
+    return ", ".join(f"{count} {_COUNTED.get(kind, kind)}" for kind, count in counts.items())
 
 
 def _consequences(comparison: Comparison) -> Iterator[tuple[str, bool]]:
@@ -106,7 +107,7 @@ def _consequences(comparison: Comparison) -> Iterator[tuple[str, bool]]:
 
 def _pull(pull: Pull) -> str:
     if not pull.layers:
-        return f"To pull again: no layer{' of packages' * (pull.sizes == 'estimated')}."
+        return f"To pull again: no layer{' of packages' if pull.sizes == 'estimated' else ''}."
     largest = sorted(pull.layers, key=lambda layer: -(layer.size or 0))
     named = [f"{layer.title} ({output.size(layer.size)})" if layer.size else layer.title for layer in largest]
     unknown = sum(layer.size is None for layer in pull.layers)

@@ -70,7 +70,9 @@ jobs_option = option(
 min_free_option = option(
     "--min-free-gb", type=click.FloatRange(min=0), metavar="GB", help="Start only with this much free disk space."
 )
-offline_option = option("--offline", is_flag=True, help="Ask no package index, and leave out what only it can tell.")
+offline_option = option(
+    "--offline", is_flag=True, help="Ask no index, download nothing, and leave out what that would tell."
+)
 ca_bundle_option = option(
     "--ca-bundle",
     type=EXISTING_FILE,

@@ -29,7 +29,7 @@ from envforge.request.config import find_config, read_config, with_flags
 from envforge.request.hardware import local_gpus
 from envforge.resolve import Resolution, Stack
 from envforge.resolve.from_inputs import resolve_inputs
-from envforge.resolve.keeping import KEPT, as_of_today
+from envforge.resolve.keeping import KEPT, explained_offline
 from envforge.resolve.wishes import wishes_of
 from envforge.values.indexes import Indexes
 
@@ -119,7 +119,7 @@ class Project:
         """A saved lock's stack, with reasons that are still true."""
         with contextlib.suppress(NoStackError, InputError):
             if locked == self.saved_lock:
-                return as_of_today(locked.resolution, resolve_inputs(self.inputs))
+                return explained_offline(locked.resolution, self.inputs, locked.reasons)
         return locked.resolution
 
     def _staleness(self, saved: Lock) -> str:
@@ -136,6 +136,7 @@ def inputs_of(locked: Lock, indexes: Indexes) -> Inputs:
     with contextlib.suppress(EnvforgeError):
         if locked.is_for(inputs := read_inputs(locked.request, indexes, is_locked=locked.is_for)):
             return inputs
+        output.note("The dependency files here are not those that were locked. This is about the lock as it is.")
     locked = locked.without_tokens()
     return Inputs(locked.request, locked.declared, indexes=indexes)
 

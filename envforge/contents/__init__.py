@@ -9,6 +9,7 @@ from typing import Literal
 from packageurl import PackageURL
 
 from envforge.engine import Layer
+from envforge.image.layout import VENDORED
 from envforge.lock import Lock
 
 
@@ -25,10 +26,17 @@ class Contents:
     layers: tuple[Layer, ...] = ()
     proved_on: tuple[str, ...] = ()
     """The GPU families on which a published image has passed."""
+    id: str = ""
+    """The one of `ids` that a user would see: the engine's, or the registry's digest."""
 
 
-def packages_in(sbom: bytes) -> list[PackageURL]:
-    return [PackageURL.from_string(one["purl"]) for one in json.loads(sbom).get("components", ()) if "purl" in one]
+def packages_in(sbom: bytes, *, vendored: bool = True) -> list[PackageURL]:
+    """`vendored` counts the copies that lie inside another package."""
+    components = (one for one in json.loads(sbom).get("components", ()) if "purl" in one)
+    mark = {"name": VENDORED, "value": "true"}
+    return [
+        PackageURL.from_string(one["purl"]) for one in components if vendored or mark not in one.get("properties", ())
+    ]
 
 
 def pin_name(package: PackageURL) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from envforge.contents import Contents
@@ -47,7 +47,8 @@ class Comparison:
     not_compared: tuple[str, ...]
 
 
-def compare(old: Contents, new: Contents) -> Comparison:
+def compare(old: Contents, new: Contents, upgrades: Mapping[str, str] | None = None) -> Comparison:
+    """`upgrades` has the flag that asked for a package to move, by its name."""
     stack: tuple[Change, ...] = ()
     request: tuple[str, ...] = ()
     driver = None
@@ -55,13 +56,13 @@ def compare(old: Contents, new: Contents) -> Comparison:
         stack, request = tuple(_stack_changes(old.lock, new.lock)), tuple(_request_changes(old.lock, new.lock))
         floors = old.lock.stack.min_driver, new.lock.stack.min_driver
         driver = Driver(*floors, rose=parts(floors[1]) > parts(floors[0]))
-    packages, pull = tuple(package_changes(old, new)), pull_between(old, new)
+    packages, pull = tuple(package_changes(old, new, upgrades or {})), pull_between(old, new)
     if old.ids and new.ids:
         same = bool(old.ids & new.ids)
         # A report is about one digest.
         to_earn: bool | None = not same and not (new.proved_on and {*old.proved_on} <= {*new.proved_on})
     else:
-        same = bool(pull and not (stack or request or packages or pull.layers))
+        same = bool(driver and driver.old == driver.new and pull and not (stack or request or packages or pull.layers))
         to_earn = None if same else not new.proved_on
     evidence = GpuEvidence(to_earn, old.proved_on, new.proved_on)
     return Comparison(same, stack, driver, request, packages, pull, evidence, tuple(_not_compared(old, new)))
@@ -73,9 +74,11 @@ def _stack_changes(old: Lock, new: Lock) -> Iterator[Change]:
             yield Change(part, before, after, kind_of(part, before, after), new.reasons.get(part, ""))
     for part in _SETTINGS:
         before, after = (getattr(lock.stack, part) for lock in (old, new))
-        if before != after:
-            before, after = (one if isinstance(one, str) else " ".join(one) or "none" for one in (before, after))
+        if before != after and isinstance(before, str):
             yield Change(part, before, after, "changed", "")
+        elif before != after:
+            how = ", ".join(_added_and_dropped(before, after))
+            yield Change(part, " ".join(before) or "none", " ".join(after) or "none", "changed", how)
     if not same_base(old, new):
         yield Change("base image", old.base_image, new.base_image, "changed", "")
 
@@ -87,14 +90,18 @@ def _request_changes(old: Lock, new: Lock) -> Iterator[str]:
         [*(str(wish) for wish in wishes_of(lock.request) if wish.field not in paths), *lock.declared.lines]
         for lock in (old, new)
     )
-    yield from (f"adds {line}" for line in after if line not in before)
-    yield from (f"drops {line}" for line in before if line not in after)
+    yield from _added_and_dropped(before, after)
     if old.declared.template != new.declared.template:
         yield "has another template"
     if old.request.packages != new.request.packages:
         yield "has other recipes"
     if bool(old.declared.code) != bool(new.declared.code):
         yield f"{'adds' if new.declared.code else 'drops'} a project's code"
+
+
+def _added_and_dropped(before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
+    yield from (f"adds {item}" for item in after if item not in before)
+    yield from (f"drops {item}" for item in before if item not in after)
 
 
 def _not_compared(old: Contents, new: Contents) -> Iterator[str]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from packaging.version import InvalidVersion, Version
 
@@ -16,8 +16,7 @@ from envforge.lock.graph import Graph
 from envforge.lock.model import CONDA
 from envforge.probe.protocol.words import some
 
-Kind = Literal["downgrade", "upgrade", "changed", "added", "removed"]
-_KINDS = ("downgrade", "upgrade", "changed", "added", "removed")
+Kind = Literal["downgrade", "upgrade", "changed", "other files", "added", "removed"]
 _STACK, _NOT_LOCKED, _UNKNOWN = "the stack", "what is not locked", "other packages"
 
 
@@ -31,40 +30,27 @@ class Change:
     """The requirements that brought it, or what else did."""
 
 
-def package_changes(old: Contents, new: Contents) -> list[Change]:
+def package_changes(old: Contents, new: Contents, upgrades: Mapping[str, str]) -> list[Change]:
     """The user's own requirements come first. Two images are compared by what is really in them."""
-    sides = (old, new)
     if old.sbom and new.sbom:
-        before, after = (_installed(side.sbom or b"", side.lock) for side in sides)
+        before, after = _installed(old.sbom, old.lock), _installed(new.sbom, new.lock)
     elif old.lock and new.lock:
         before, after = old.lock.pins, new.lock.pins
     else:
         return []
     moved = {name for name in before | after if before.get(name) != after.get(name)}
+    causes = None
     if old.lock and new.lock:
         moved.update(_from_other_files(old.lock, new.lock))
-    graphs = [side.lock and Graph(side.lock) for side in sides]
-    asked = [graph.asked if graph else {} for graph in graphs]
-    edited = {name for name in {*asked[0], *asked[1]} if asked[0].get(name) != asked[1].get(name)}
+        causes = _Causes(old.lock, new.lock, moved, upgrades)
 
     def change(name: str) -> Change:
-        side = int(name in after)
-        lock, graph = sides[side].lock, graphs[side]
-        is_locked = lock and lock.pins.get(name) == (before, after)[side].get(name)
-        because = _because(name, graph, moved | edited) if graph and is_locked else _NOT_LOCKED
-        return Change(
-            name, before.get(name), after.get(name), kind_of(name, before.get(name), after.get(name)), because
-        )
+        was, now = before.get(name), after.get(name)
+        return Change(name, was, now, kind_of(name, was, now), causes.of(name, was, now) if causes else _NOT_LOCKED)
 
     def order(one: Change) -> tuple[object, ...]:
-        is_asked = any(one.name in lines for lines in asked)
-        return (
-            one.because in (_STACK, _NOT_LOCKED, _UNKNOWN),
-            one.because,
-            not is_asked,
-            _KINDS.index(one.kind),
-            one.name,
-        )
+        is_vague, is_named = one.because in (_STACK, _NOT_LOCKED, _UNKNOWN), causes and causes.is_named(one.name)
+        return is_vague, one.because, not is_named, get_args(Kind).index(one.kind), one.name
 
     return sorted(map(change, moved), key=order)
 
@@ -72,11 +58,15 @@ def package_changes(old: Contents, new: Contents) -> list[Change]:
 def kind_of(name: str, old: str | None, new: str | None) -> Kind:
     if not old or not new:
         return "added" if new else "removed"
+    if old == new:
+        return "other files"
     if name.startswith(CONDA):
-        import rattler
+        from rattler import Version as CondaVersion
+        from rattler.exceptions import InvalidVersionError
 
-        before, after = (rattler.Version(text.split()[0]) for text in (old, new))
-        return "changed" if before == after else "upgrade" if before < after else "downgrade"
+        with contextlib.suppress(InvalidVersionError):
+            if (before := CondaVersion(old.split()[0])) != (after := CondaVersion(new.split()[0])):
+                return "upgrade" if before < after else "downgrade"
     # Debian orders its versions by rules of its own.
     with contextlib.suppress(InvalidVersion):
         if ":" not in name and (first := Version(old).public) != (second := Version(new).public):
@@ -84,34 +74,70 @@ def kind_of(name: str, old: str | None, new: str | None) -> Kind:
     return "changed"
 
 
-def _because(name: str, graph: Graph, moved: Collection[str]) -> str:
-    tops = [chain[0] for chain in graph.chains(name)] if graph.is_recorded(name) else [name]
-    # A requirement that did not change is the cause only where none that did leads here.
-    causes = [top for top in tops if top in moved] or tops
-    if name in graph.asked:
-        causes = [name]
-    elif graph.in_stack(name) and not all(top in graph.asked and top in moved for top in causes):
-        return _STACK
-    lines = [line for top in causes for line in graph.asked.get(top, ())]
-    return some(sorted(lines), 3) or (_STACK if graph.in_stack(name) else _UNKNOWN)
+class _Causes:
+    """Read from the two locks: no solver is asked."""
+
+    def __init__(self, old: Lock, new: Lock, moved: set[str], upgrades: Mapping[str, str]) -> None:
+        self._old, self._new, self._moved = Graph(old), Graph(new), moved
+        self._old_pins, self._new_pins = old.pins, new.pins
+        self._edits: dict[str, list[str]] = {}
+        """What the user changed, by the package that it names."""
+        for name in {*self._old_pins, *self._new_pins}:
+            was, now = self._old.lines_about(name), self._new.lines_about(name)
+            if name in upgrades:
+                self._edits[name] = [upgrades[name]]
+            elif was != now:
+                self._edits[name] = [line for line in now if line not in was] or [
+                    line for line in was if line not in now
+                ]
+
+    def is_named(self, name: str) -> bool:
+        return name in self._edits or name in self._new.asked
+
+    def of(self, name: str, was: str | None, now: str | None) -> str:
+        graph, is_locked = (
+            (self._new, self._new_pins.get(name) == now) if now else (self._old, self._old_pins.get(name) == was)
+        )
+        if not is_locked:
+            return _NOT_LOCKED
+        tops = [chain[0] for chain in graph.chains(name)]
+        lines = self._edits.get(name) or [line for top in tops for line in self._edits_behind(top)]
+        if not lines and not graph.in_stack(name):
+            # A requirement that did not move is the cause only where none that did leads here.
+            lines = [
+                line for top in [top for top in tops if top in self._moved] or tops for line in graph.asked.get(top, ())
+            ]
+        if graph.in_stack(name) and name not in self._edits and {"torch", "deepspeed"} & {*tops} & self._moved:
+            return _STACK
+        return some(sorted({*lines}), 3) or (_STACK if graph.in_stack(name) else _UNKNOWN)
+
+    def _edits_behind(self, top: str) -> list[str]:
+        """Its own, or else those of what it needs, which can force it to move."""
+        if top in self._edits or top not in self._moved:
+            return self._edits.get(top, [])
+        forced = (name for name in self._edits if name in self._moved and top in self._old.needed_by[name])
+        return [line for name in forced for line in self._edits[name]]
 
 
 def _from_other_files(old: Lock, new: Lock) -> Iterator[str]:
-    """The same version can be another commit, or another maker's wheel."""
-    before = {package.name: package for package in old.pypi}
-    for package in new.pypi:
-        earlier = before.get(package.name)
-        if earlier and (earlier.url != package.url or (package.sha256 and not {*earlier.sha256} & {*package.sha256})):
-            yield package.name
+    """The same version can be another commit, another wheel, or a hash that someone edited."""
+
+    def files(lock: Lock) -> dict[str, object]:
+        conda = {CONDA + package.name: package.sha256 for package in lock.conda}
+        archives = {archive.name: archive.sha256 for archive in lock.archive}
+        return {**conda, **archives, **{package.name: package.sha256 or package.url for package in lock.pypi}}
+
+    before = files(old)
+    return (name for name, now in files(new).items() if before.get(name, now) != now)
 
 
 def _installed(sbom: bytes, lock: Lock | None) -> dict[str, str]:
     found = defaultdict(set)
-    for package in packages_in(sbom):
+    for package in packages_in(sbom, vendored=False):
         build = package.qualifiers.get("build") if isinstance(package.qualifiers, dict) else None
         found[pin_name(package)].add(f"{package.version} ({build})" if build else package.version or "")
     pins = lock.pins if lock else {}
-    # A package such as setuptools holds copies of others, and DeepSpeed's wheel has a label.
+    # An image can have a second Python, and DeepSpeed's wheel has a label.
     return {
         name: pins[name] if pins.get(name) in {*own, *(text.partition("+")[0] for text in own)} else min(own)
         for name, own in found.items()

@@ -9,7 +9,7 @@ from envforge.contents import Contents
 from envforge.engine import connect_builder
 from envforge.errors import EvidenceError, ExternalError, InputError
 from envforge.folder.layout import Folder, is_folder
-from envforge.lock import LOCK_FILE, Lock
+from envforge.lock import Lock
 from envforge.registry.images import find_image
 from envforge.registry.publishing import LOCK
 from envforge.registry.reference import Access, Reference, parse_reference
@@ -29,10 +29,8 @@ def read_contents(
         return Contents(name, "lock", Folder(name).require_whole().lock.without_tokens())
     if name.endswith(".sif"):
         raise InputError(f"{name}: envforge cannot look into a SIF file", fix="Name the lock that it was built from.")
-    if os.path.isdir(name) and os.path.exists(Path(name, LOCK_FILE)):  # noqa: PTH110, PTH112 (these never raise)
-        name = str(Path(name, LOCK_FILE))
     # A checkout often bears the name of its image.
-    is_file = os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112
+    is_file = os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112 (these never raise)
     if is_file or name.startswith((".", "/")) or name.endswith(".lock"):
         return Contents(name, "lock", Lock.read(Path(name)).without_tokens())
     (progress or Progress()).working(f"read {name}")
@@ -74,7 +72,15 @@ def _local(name: str, engine: str | None) -> Contents | None:
     lock = read_lock(docker, details, name)
     sbom = make_sbom(list_packages(docker, details["Id"]), lock, name, details["Id"])
     ids = {details["Id"], *(known.partition("@")[2] for known in details.get("RepoDigests") or ())}
-    return Contents(name, "local image", lock and lock.without_tokens(), sbom, frozenset(ids), docker.layers(details))
+    return Contents(
+        name,
+        "local image",
+        lock and lock.without_tokens(),
+        sbom,
+        frozenset(ids),
+        docker.layers(details),
+        id=details["Id"],
+    )
 
 
 def _published(name: str, reference: Reference, access: Access) -> Contents:
@@ -90,4 +96,6 @@ def _published(name: str, reference: Reference, access: Access) -> Contents:
     lock = Lock.loads(text.decode(errors="replace"), f"the lock of {name}").without_tokens() if text else None
     standings = read_evidence(repository, image, tags, None).standings()
     proved_on = tuple(standing.family for standing in standings if standing.gpus)
-    return Contents(name, "published image", lock, attachment(CYCLONEDX), image.ids, image.layers, proved_on)
+    return Contents(
+        name, "published image", lock, attachment(CYCLONEDX), image.ids, image.layers, proved_on, image.digest
+    )

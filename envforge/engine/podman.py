@@ -46,6 +46,11 @@ class Podman(Docker):
         details = super().inspect(image)
         return details and details | {"Id": f"sha256:{details['Id'].removeprefix('sha256:')}"}
 
+    def history(self, image_id: str) -> list[tuple[int, str]]:
+        """With a template, it rounds the sizes whatever it is told."""
+        steps = json.loads(self.ask("history", "--no-trunc", "--format=json", image_id))
+        return [(step["size"], step.get("CreatedBy", "")) for step in reversed(steps)]
+
     def has_bridge(self) -> bool:
         """Podman makes its own when it is first needed."""
         return True

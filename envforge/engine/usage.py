@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pydantic import ByteSize, TypeAdapter
 
 from envforge.engine.docker import Docker
+from envforge.engine.podman import Podman
 
 _IDS_AT_ONCE = 100
 
@@ -29,14 +30,14 @@ def images_labelled(docker: Docker, label: str) -> dict[str, int]:
     return {f"sha256:{id.removeprefix('sha256:')}": _bytes(size) for id, size in rows}
 
 
-def has_containers(docker: Docker, *, image: str = "", volume: str = "") -> bool:
-    """Running or stopped."""
+def has_containers(docker: Docker, *, image: str = "", volume: str = "", stopped_too: bool = True) -> bool:
     only = f"ancestor={image.removeprefix('sha256:')}" if image else f"volume={volume}"
-    return bool(docker.ask("ps", "--all", "--quiet", f"--filter={only}"))
+    return bool(docker.ask("ps", f"--all={stopped_too}", "--quiet", f"--filter={only}"))
 
 
 def remove_image(docker: Docker, name: str, *, force: bool) -> None:
-    docker.ask("rmi", *(["--force"] if force else []), "--", name)
+    # Podman's force would delete the image's containers too.
+    docker.ask("rmi", *(["--force"] if force and not isinstance(docker, Podman) else []), "--", name)
 
 
 def has_volume(docker: Docker, name: str) -> bool:

@@ -12,3 +12,5 @@ PROJECT_LABEL = "envforge.project"
 TOOLCHAIN_LABEL = "envforge.toolchain"
 # Names the folder in which the image keeps its compile caches, if a volume is mounted there.
 CACHES_LABEL = "envforge.caches"
+# In an image's SBOM, the property of a Python package that lies only inside another.
+VENDORED = "envforge:vendored"

@@ -17,6 +17,7 @@ from envforge.request import Request
 from envforge.request.limits import STACK_PARTS, name_of
 from envforge.resolve import Stack
 from envforge.resolve.from_inputs import search_for
+from envforge.resolve.keeping import explained_offline
 from envforge.support.progress import Progress
 from envforge.values.indexes import Indexes
 
@@ -41,9 +42,12 @@ def lock(
     upgrades = read_upgrades(upgrade, previous)
     released = upgrades.names
     previous = previous and previous.without_tokens()
-    if previous and previous.is_for(inputs) and not released:
-        return previous
-    declared, inputs = inputs.declared, ready_to_lock(inputs)
+    if previous and previous.is_for(inputs):
+        upgrades.require_among(previous.names)
+        if not released:
+            return previous
+    declared = inputs.declared
+    inputs = unlimited = ready_to_lock(inputs)
     for limit in upgrades.pypi_limits:
         inputs = inputs.limited(limit, FLAG)
     # The solvers take longer to import than reading a fresh lock does.
@@ -55,7 +59,11 @@ def lock(
     archives = {own.name: own for own in (previous.archive if previous else ()) if own.name not in released}
     resolution, python_packages = choose_packages(inputs, previous, released, catalog, progress)
     if unknown := {*map(name_of, upgrades.pypi_limits)} - {*STACK_PARTS, *(p.name for p in python_packages)}:
-        raise InputError(f"cannot upgrade {', '.join(sorted(unknown))}: not among the Python packages")
+        raise InputError(
+            f"cannot upgrade {', '.join(sorted(unknown))}: not in the lock", fix="For conda's, write conda:NAME."
+        )
+    if upgrades.pypi_limits:
+        resolution = explained_offline(resolution, unlimited, resolution.reasons, catalog)
     python_packages, compiles = with_published_wheels(
         python_packages, inputs, resolution, previous, released, catalog, progress
     )
@@ -86,7 +94,7 @@ def lock(
     if (python := _python_of(toolchain)) not in patches:
         missed = f"conda-forge has no Python {patches[-1]} that goes with the toolchain, so the image gets {python}"
         resolution = resolution.with_warnings([missed])
-    return Lock(
+    new = Lock(
         **dict(resolution),
         request=inputs.request,
         declared=declared,
@@ -94,6 +102,9 @@ def lock(
         conda=toolchain,
         archive=tuple(archives.get(own.archive.name, own.archive) for own in features if own.archive),
     )
+    if previous:
+        upgrades.require_among(previous.names | new.names)
+    return new
 
 
 def _python_of(toolchain: Sequence[CondaPackage]) -> str:

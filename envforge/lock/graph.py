@@ -33,8 +33,15 @@ class Graph:
                 names = [CONDA + _conda_name(spec) for spec in part.conda]
                 for name in (*names, *([part.archive.name] if part.archive else [])):
                     self.asked[name].append(f"--feature {feature.name}")
+        self._constrained: dict[str, list[str]] = defaultdict(list)
+        for text in (*lock.request.constrain, *lock.declared.constraints):
+            self._constrained[name_of(text)].append(f"the constraint {text}")
         self._in_stack = {package.name for package in lock.pypi if package.group == "stack"}
         self._in_stack |= {CONDA + package.name for package in lock.conda if package.group == "stack"}
+
+    def lines_about(self, name: str) -> list[str]:
+        """The user's requirements and constraints."""
+        return [*self.asked.get(name, ()), *self._constrained.get(name, ())]
 
     def is_recorded(self, name: str) -> bool:
         """A lock of an earlier release does not say what each package needs."""

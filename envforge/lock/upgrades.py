@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from dataclasses import dataclass, field
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -23,33 +23,41 @@ class Upgrades:
     names: set[str] = field(default_factory=set)
     pypi_limits: list[str] = field(default_factory=list)
     conda_limits: list[str] = field(default_factory=list)
+    flags: dict[str, str] = field(default_factory=dict)
+    """As they were typed, by the names of `Lock.pins`."""
+
+    def require_among(self, names: Set[str]) -> None:
+        if unknown := self.names - names - {"cuda"}:
+            raise InputError(f"cannot upgrade {', '.join(sorted(unknown))}: not in the lock")
 
 
 def read_upgrades(texts: Collection[str], previous: Lock | None) -> Upgrades:
     upgrades = Upgrades()
     conda = {canonicalize_name(package.name): package.name for package in (previous.conda if previous else ())}
     for text in texts:
-        name, limit = _parts(text.removeprefix(CONDA))
+        spelt, limit = _parts(text.removeprefix(CONDA))
+        name = canonicalize_name(spelt)
+        is_conda = text.startswith(CONDA) or (name in conda and previous and name not in previous.versions)
         upgrades.names.add(name)
+        upgrades.flags[CONDA + conda.get(name, spelt) if is_conda else name] = f"{FLAG} {text}"
         if not limit:
             continue
         if previous and any(archive.name == name for archive in previous.archive):
             raise InputError(f"{FLAG} {text}: envforge knows one release of it", fix=f"Pass {FLAG} {name}.")
-        is_conda = name in conda and previous and (text.startswith(CONDA) or name not in previous.versions)
-        # Python's version also decides which wheels fit.
-        if is_conda and name != "python":
-            upgrades.conda_limits.append(f"{conda[canonicalize_name(name)]} {limit}")
+        if name == "python":
+            # It also decides which wheels fit. As with --python, 3.11 is the series and not 3.11.0.
+            upgrades.pypi_limits.append(name + re.sub(r"^==\d+\.\d+$", r"\g<0>.*", limit))
+        elif is_conda:
+            upgrades.conda_limits.append(f"{conda.get(name, spelt)} {limit}")
         else:
-            upgrades.pypi_limits.append(f"{name}{limit}")
-    if previous and (unknown := upgrades.names - previous.names):
-        raise InputError(f"cannot upgrade {', '.join(sorted(unknown))}: not in the lock")
+            upgrades.pypi_limits.append(name + limit)
     return upgrades
 
 
 def _parts(text: str) -> tuple[str, str]:
     try:
-        if match := re.fullmatch(r"\s*([\w.-]+)(?:\[[\w., -]*\])?(.*)", text, re.ASCII):
-            return canonicalize_name(match[1]), str(SpecifierSet(match[2]))
+        if match := re.fullmatch(r"\s*(\w[\w.-]*(?<![.-]))(?:\[[\w., -]*\])?(.*)", text, re.ASCII):
+            return match[1], str(SpecifierSet(match[2]))
     except InvalidSpecifier:
         pass
     raise InputError(redact(f"{FLAG}: {text!r} is not a name, or a name with a version such as peft==0.20.0"))

@@ -20,9 +20,9 @@ from envforge.lock.model import CONDA
 from envforge.lock.releases import Releases
 from envforge.lock.trials import own_limits
 from envforge.request.limits import STACK_PARTS, holds, name_of
-from envforge.resolve.from_inputs import resolve_inputs
-from envforge.resolve.keeping import as_of_today
+from envforge.resolve.keeping import explained_offline
 from envforge.support.progress import Progress
+from envforge.values.versions import parts
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ class Why:
 
 
 def why(locked: Lock, inputs: Inputs, spelt: str, progress: Progress, *, offline: bool = False) -> Why:
+    if spelt in ("cuda", "nccl") and spelt not in locked.versions:
+        # These come in many packages, which torch chooses.
+        chain = Chain("the stack", ("torch", spelt))
+        return Why(spelt, getattr(locked.stack, spelt), (chain,), tuple(_limits_in(locked, inputs, spelt)))
     name = _locked_name(locked, spelt)
     graph, limits = Graph(locked), [*_limits_in(locked, inputs, name)]
     newest, upgraded, unknown = None, None, "the index was not asked"
@@ -57,10 +61,13 @@ def why(locked: Lock, inputs: Inputs, spelt: str, progress: Progress, *, offline
         except (ExternalError, NoStackError) as error:
             unknown = str(error)
     if upgraded:
-        graph, unknown = graph if graph.is_recorded(name) else Graph(upgraded), ""
+        unknown = ""
+        if not graph.is_recorded(name):
+            graph = Graph(upgraded)
         if name in locked.versions:
             releases = Releases(inputs.indexes, progress)
             newest = next((str(release.version) for release in reversed(releases.allowed_by(name))), None)
+            limits += _limit_of_the_catalog(name, newest)
             limits += _limits_of_others(locked, graph.needed_by[name], name, releases)
     chains = (chain for chain in graph.chains(name) if graph.is_recorded(name) or chain[0] in graph.asked)
     found = tuple(Chain(_origin(chain[0], graph, inputs), chain) for chain in chains)
@@ -86,9 +93,9 @@ def _origin(top: str, graph: Graph, inputs: Inputs) -> str:
 def _limits_in(locked: Lock, inputs: Inputs, name: str) -> Iterator[str]:
     """Those that need no index to see."""
     yield from (f"you ask for {line}" for line in own_limits(inputs, name))
-    if (part := name.removeprefix(CONDA)) in STACK_PARTS:
+    if (part := name.removeprefix(CONDA)) in (*STACK_PARTS, "nccl", "gcc"):
         with contextlib.suppress(NoStackError):
-            yield f"the stack: {as_of_today(locked, resolve_inputs(inputs)).reasons.get(part, '')}"
+            yield f"the stack: {explained_offline(locked, inputs, locked.reasons).reasons.get(part, '')}"
     elif name in locked.reasons:
         yield f"envforge adds {locked.reasons[name]}"
     for text in locked.constraints:
@@ -98,6 +105,13 @@ def _limits_in(locked: Lock, inputs: Inputs, name: str) -> Iterator[str]:
             yield f"envforge adds {text}, {symptom}"
     if inputs.request.as_of:
         yield f"what is not pinned is taken as of {inputs.request.as_of}"
+
+
+def _limit_of_the_catalog(name: str, newest: str | None) -> Iterator[str]:
+    catalog = load_catalog()
+    known = {"torch": catalog.torch[-1].version, "deepspeed": catalog.deepspeed[-1].version}.get(name)
+    if known and newest and parts(known) < parts(newest):
+        yield f"envforge's catalog ends at {known}: `envforge catalog update` adds later releases"
 
 
 def _limits_of_others(locked: Lock, others: list[str], name: str, releases: Releases) -> list[str]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from cyclonedx.model import HashAlgorithm, HashType
+from cyclonedx.model import HashAlgorithm, HashType, Property
 from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
@@ -14,7 +15,9 @@ from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 
 from envforge._version import __version__
+from envforge.catalog.nvd import nvd_names
 from envforge.engine import Container, Docker
+from envforge.image.layout import VENDORED
 from envforge.lock import Lock
 
 CYCLONEDX = "application/vnd.cyclonedx+json"
@@ -28,7 +31,7 @@ find / -xdev \( -name '*.dist-info' -o -name '*.egg-info' -o -path '*/conda-meta
 true
 """
 _DEBIAN = re.compile(r"^deb/(\S+)/(\S*) installed (\S+) (\S+) (\S+) (\S+)$", re.MULTILINE)
-_PYTHON = re.compile(r"/([^/\n-]+)-([^/\n-]+)(?:-py[^/\n]+)?\.(?:dist|egg)-info$", re.MULTILINE)
+_PYTHON = re.compile(r"^(.*)/([^/\n-]+)-([^/\n-]+)(?:-py[^/\n]+)?\.(?:dist|egg)-info$", re.MULTILINE)
 _CONDA = re.compile(r"/conda-meta/([^/\n]+)-([^/\n-]+)-([^/\n-]+)\.json$", re.MULTILINE)
 
 
@@ -71,14 +74,23 @@ def _installed(packages: str, lock: Lock | None) -> Iterator[Component]:
         yield _component(PackageURL("deb", distribution, name, version, qualifiers), None)
     for name, version, build in _CONDA.findall(packages):
         yield _conda(name, version, build, lock)
-    for spelt, version in _PYTHON.findall(packages):
-        yield _pypi(canonicalize_name(spelt), version, lock)
+    folders = defaultdict(list)
+    for folder, spelt, version in _PYTHON.findall(packages):
+        folders[canonicalize_name(spelt), version].append(folder)
+    for (name, version), own in folders.items():
+        component = _pypi(name, version, lock)
+        if all(re.search("-packages/.", folder) for folder in own):
+            component.properties.add(Property(name=VENDORED, value="true"))
+        yield component
     yield from _archives(lock) if lock else ()
 
 
 def _conda(name: str, version: str, build: str, lock: Lock | None) -> Component:
     locked = (p.sha256 for p in (lock.conda if lock else ()) if (p.name, p.version, p.build) == (name, version, build))
-    return _component(PackageURL("conda", None, name, version, {"build": build}), next(locked, None))
+    component = _component(PackageURL("conda", None, name, version, {"build": build}), next(locked, None))
+    if product := nvd_names().get(name):
+        component.cpe = f"cpe:2.3:a:{product}:{version}:*:*:*:*:*:*:*"
+    return component
 
 
 def _pypi(name: str, version: str, lock: Lock | None) -> Component:

@@ -39,4 +39,4 @@ def read_env_file(path: Path) -> dict[str, str | None]:
 
 def can_be_inherited(name: str) -> bool:
     """Whether the engine may get it in its own environment, which keeps its value out of the command line."""
-    return not _STEER_THE_CLIENT.fullmatch(name)
+    return bool(re.search("TOKEN|PASS|SECRET|KEY|AUTH", name)) or not _STEER_THE_CLIENT.fullmatch(name)

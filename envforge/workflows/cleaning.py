@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shutil
 import time
 from collections import Counter
@@ -17,10 +16,20 @@ from envforge.errors import ExternalError, InputError
 from envforge.recipe.cache import default_cache
 from envforge.recipe.logs import default_logs, logs_in
 from envforge.run.local import CACHES_VOLUME
-from envforge.support.templates import TEMPLATES
 from envforge.workflows.local_images import LocalImage, local_images
 
 LOG_DAYS = 7
+# Words that only envforge's Dockerfile has. BuildKit keeps no other sign of whose step it was.
+_OWN_STEPS = (
+    "python -BS /tmp/build/repeatable.py ",
+    "build/bootstrap.sh build/installers.txt /installers/",
+    "sh /installers/online.sh sh /installers/bootstrap.sh",
+    "sh /tmp/build/install-conda.sh /tmp/packages/",
+    "sh /tmp/build/online.sh pip download --no-deps --no-build-isolation --require-hashes",
+    "sh /tmp/build/online.sh python /tmp/build/build_source.py ",
+    "sh /tmp/build/online.sh sh /tmp/build/install-apt.sh ",
+    "python /tmp/build/build_deepspeed.py ",
+)
 
 
 @dataclass(frozen=True)
@@ -76,9 +85,11 @@ def named_images(docker: Docker, names: Sequence[str]) -> list[Leftover]:
         image = next((image for image in images if image.id == details["Id"] and not image.derived), None)
         if not image:
             raise InputError(f"envforge did not make {name}", fix=f"`{docker.program} rmi` removes any image.")
+        if usage.has_containers(docker, image=image.id, stopped_too=False):
+            raise InputError(f"a running container uses {name}", fix="Stop it first.")
         named[name] = image
-    by_id = {image for name, image in named.items() if image.id.partition(":")[2].startswith(name.split(":")[-1])}
-    going = [image for image, count in Counter(named.values()).items() if image in by_id or count >= len(image.tags)]
+    untagged = Counter(named.values())
+    going = [image for name, image in named.items() if _is_id(name, image) or untagged[image] >= len(image.tags)]
     sizes = _own_sizes(going, images)
     return [
         Leftover(
@@ -91,10 +102,14 @@ def named_images(docker: Docker, names: Sequence[str]) -> list[Leftover]:
     ]
 
 
+def _is_id(name: str, image: LocalImage) -> bool:
+    return image.id.startswith(f"sha256:{name.removeprefix('sha256:')}")
+
+
 def _own_sizes(going: Sequence[LocalImage], images: Sequence[LocalImage]) -> dict[LocalImage, int]:
     """Without the layers that stay with another image."""
     counted, sizes = {layer.id for image in images if image not in going for layer in image.layers}, {}
-    for image in going:
+    for image in dict.fromkeys(going):
         sizes[image] = sum(layer.size or 0 for layer in image.layers if layer.id not in counted)
         counted.update(layer.id for layer in image.layers)
     return sizes
@@ -106,6 +121,10 @@ def _reason_to_keep(image: LocalImage) -> str | None:
     if image.in_use:
         return "a container uses it"
     return "its digest names it" if image.digests else None
+
+
+def is_own_step(instruction: str) -> bool:
+    return any(words in instruction for words in _OWN_STEPS)
 
 
 def _own_build_cache(docker: Docker) -> tuple[list[usage.CacheRecord], int]:
@@ -120,9 +139,7 @@ def _own_build_cache(docker: Docker) -> tuple[list[usage.CacheRecord], int]:
         parents = records[id].parents if id in records else ()
         return frozenset(parents).union(*map(below, parents))
 
-    scripts = "|".join(re.escape(path.name) for path in (TEMPLATES / "build").glob("*.*"))
-    marks = rf"/tmp/build/({scripts})\b|/installers/online\.sh|build/installers\.txt"
-    ours = {id for id, record in records.items() if re.search(marks, record.description)}
+    ours = {id for id, record in records.items() if is_own_step(record.description)}
     ours |= {between for id in ours for between in below(id) if below(between) & ours}
     held = ours & {lower for id in records.keys() - ours for lower in below(id)}
     return [records[id] for id in ours - held], len(held)

@@ -76,6 +76,7 @@ def test_an_entry_point_that_is_no_fault(a100_image, build_dockerfile, entry_poi
     assert (checks["job.entry-point"]["status"], checks["job.limits"]["status"]) == (status, "pass")
 
 
+@pytest.mark.long
 def test_a_package_that_was_asked_for_must_import(a100_image, tmp_path):
     """pyodbc needs the system's libodbc, and no metadata says so. The catalog knows what opencv-python needs."""
     asked = ("--with=pyodbc", "--with=opencv-python", "--with=protobuf", "--with=pyyaml")

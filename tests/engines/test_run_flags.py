@@ -21,6 +21,7 @@ def test_a_file_of_variables_stays_out_of_the_command_line(anyone):
     (file := anyone.new_folder() / ".env").write_bytes(text.encode())
     flags = ("--env-file", file, "-e", "WON=flag", "--", "sh", "-c", 'echo "$TOKEN,$YOURS,$WON,$DOCKER_HOST"')
     assert anyone.run(*flags, env={"YOURS": "mine"}).stdout == "s3cret $x,mine,flag,tcp://127.0.0.1:1\n"
+    file.write_text("TOKEN=s3cret\nDOCKER_PASSWORD=s3cret\n")
     shown = anyone.run("--dry-run", *flags)
     assert "s3cret" not in shown.stdout + shown.stderr
 
@@ -61,7 +62,7 @@ def test_a_bad_port_is_refused(text):
 
 @pytest.mark.parametrize("flag", ["--publish=80", "--name=job", "--engine-option=--ipc=host", "--env-file=.env"])
 def test_a_cluster_job_refuses_them(envforge, tmp_path, flag):
-    (tmp_path / ".env").write_text("A=1\n")
+    (tmp_path / ".env").write_text("HOME=/a\n")
     on = ("--on=slurm", "--nodes=1", "--gpus-per-node=1", "--dry-run")
     assert flag.partition("=")[0] in envforge("run", "a.sif", *on, flag, "--", "python", "a.py", code=2).stderr
 

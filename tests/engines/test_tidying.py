@@ -1,12 +1,15 @@
 """`images` and `clean`, on engines of their own: cleaning the usual one would cost other tests their cache."""
 
 import os
+import re
 import time
 
 import pytest
-from support import docker_cli, engine_with_store
+from support import REPO, docker_cli, engine_with_store
 
+from envforge.api import render
 from envforge.recipe.cache import being_made
+from envforge.workflows.cleaning import is_own_step
 
 LABELS = "LABEL envforge.lock=/lock org.opencontainers.image.version=a-stack"
 
@@ -35,13 +38,13 @@ def build(request, base_image, monkeypatch, tmp_path):
 
 
 def ours(mark):
-    return f"RUN : /tmp/build/repeatable.py; yes {mark} | head -c 5000000 >/file\n{LABELS}"
+    return f"RUN : python -BS /tmp/build/repeatable.py ; yes {mark} | head -c 5000000 >/file\n{LABELS}"
 
 
 def test_only_what_envforge_made_and_nothing_needs_is_removed(envforge, build):
     superseded, used, current = (build("train", ours(mark)) for mark in ("first", "second", "third"))
     derived = build("theirs", "RUN touch /theirs", parent="train")
-    foreign, _ = build("theirs", "RUN touch /foreign"), build("theirs", "RUN touch /latest")
+    foreign, _ = build("theirs", "RUN : sh /tmp/build/online.sh; touch /foreign"), build("theirs", "RUN touch /latest")
     docker_cli("create", "--network=none", "--name=job", "--volume=envforge-caches:/caches", used, "true")
 
     def present():
@@ -67,6 +70,28 @@ def test_only_what_envforge_made_and_nothing_needs_is_removed(envforge, build):
     docker_cli("rm", "job")
     envforge("clean")
     assert (before - present(), docker_cli("volume", "ls", "--quiet")) == ({superseded, used}, "")
+
+
+def test_every_step_of_the_dockerfiles_is_known_as_envforges(saved_lock):
+    added = saved_lock.model_copy(update={"request": saved_lock.request.replace(apt="less", feature="ssh")})
+    texts = [render(added).files["Dockerfile"], *(path.read_text() for path in REPO.glob("dockerfiles/*/Dockerfile"))]
+    steps = {step for text in texts for step in re.findall(r"(?m)^(?:RUN|COPY) .*", text.replace("\\\n", ""))}
+    assert len(steps) > 15
+    assert [step for step in steps if not is_own_step(step)] == []
+
+
+def test_podman_keeps_the_containers_of_a_named_image(users):
+    user = users("ordinary podman")
+    text = f"FROM {user.image}\nRUN python3 -c \"open('/file', 'w').write('x' * 5000000)\"\n{LABELS}\n"
+    (context := user.new_folder()).joinpath("Dockerfile").write_text(text)
+    user.does("podman", "build", "--format=docker", "--tag=named", context)
+    user.does("podman", "run", "--detach", "--name=job", "named", "sleep", "100")
+    assert "a running container" in user.envforge("clean", "named", code=2).stderr
+    user.does("podman", "stop", "--time=0", "job")
+    user.envforge("clean", "named", code=4)
+    user.does("podman", "rm", "job")
+    (item,) = user.envforge("clean", "named", "--json").json["items"]
+    assert (item["removed"], item["size"] > 5_000_000) == (True, True)
 
 
 def test_with_no_engine_old_logs_and_the_cache_still_go(envforge, home):

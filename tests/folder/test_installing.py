@@ -148,6 +148,7 @@ def test_an_install_that_fails_leaves_the_folder_as_it_was(env, place):
     assert len([*env.glob(".envforge/env-*")]) <= 2
 
 
+@pytest.mark.long
 def test_one_that_fails_validation_does_too_and_is_not_made_twice(env, monkeypatch):
     before = (env / "bin").resolve()
     with monkeypatch.context() as patch:

@@ -39,7 +39,8 @@ def test_a_package_holds_torch_and_once_it_is_dropped_the_lock_does(envforge, pi
         True,
         True,
     )
-    assert torch("resolve", pins_torch) == by_package == torch("lock", pins_torch, "--with=six")
+    assert torch("resolve", pins_torch) == by_package == torch("resolve", pins_torch, "--with=six")
+    assert torch("lock", pins_torch, "--with=six") == by_package
     version, reason = by_lock = torch("resolve")
     assert (version, reason.endswith("`envforge lock --upgrade-package torch` moves it")) == ("2.14.1", True)
     assert torch("lock") == by_lock == torch("resolve")
@@ -52,6 +53,17 @@ def test_an_old_locks_reason_is_not_repeated_once_it_is_false(envforge, saved_lo
     for command in ("resolve", "lock"):
         assert envforge(command, "--json").json["reasons"]["torch"].startswith("kept as it was locked")
     assert (tmp_path / "envforge.lock").read_text() == text
+
+
+@pytest.mark.online
+def test_the_advice_releases_all_that_hold_each_other(envforge, locked):
+    reasons = envforge("lock", "-P", "deepspeed==0.18.0", "--json").json["reasons"]
+    assert reasons["deepspeed"].startswith("kept as it was locked")
+    advice = reasons["torch"].split("`")[1].split()[1:]
+    assert (
+        envforge(*advice, "--json").json["stack"]["torch"]
+        == envforge("resolve", "--gpu=a100", "--lock-file=none", "--json").json["stack"]["torch"]
+    )
 
 
 def test_a_broken_lock_does_not_stop_resolve(envforge, tmp_path):

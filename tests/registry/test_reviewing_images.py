@@ -8,19 +8,22 @@ from support import DATA, docker_cli
 from envforge.registry import publish
 
 ADDED = "/opt/site-packages/by_hand-2.0.dist-info/METADATA"
+VENDORED = "/opt/site-packages/setuptools/_vendor/by_hand-1.0.dist-info/METADATA"
 
 
 @pytest.fixture(scope="module")
 def pair(small_image, build_dockerfile, tmp_path_factory):
     """An image, and one with a package on top that no lock has."""
-    old, context = small_image(), tmp_path_factory.mktemp("context")
+    old, context = small_image(more={VENDORED: ""}), tmp_path_factory.mktemp("context")
     (context / "METADATA").write_text("x" * 3_000_000)
     return old, build_dockerfile(f"FROM {old}\nENV A=b\nCOPY METADATA {ADDED}\n", context)
 
 
 def test_two_local_images_differ_by_what_is_really_in_them(envforge, pair):
     printed = envforge("diff", *pair, "--json").json
-    assert [(one["name"], one["because"]) for one in printed["packages"]] == [("by-hand", "what is not locked")]
+    assert [(one["name"], one["kind"], one["because"]) for one in printed["packages"]] == [
+        ("by-hand", "added", "what is not locked")
+    ]
     pull = printed["pull"]
     assert (len(pull["layers"]), pull["of"], pull["bytes"] // 10**6, pull["sizes"]) == (1, 2, 3, "unpacked")
     assert printed["evidence"]["must_be_earned"]
@@ -52,6 +55,8 @@ def test_a_system_package_is_found_by_its_source_and_its_release(envforge, pair,
     database = make_database(tmp_path, [Advisory("CVE-2000-1", "deb", "glibc", "high", "2.99-1")])
     printed = envforge("audit", pair[0], "--database", database, "--json").json
     assert ({one["package"] for one in printed["findings"]}, printed["gaps"]) == ({"deb:libc6", "deb:libc-bin"}, [])
-    no_dpkg = small_image(more={"/var/lib/dpkg/status": ""})
-    printed = envforge("audit", no_dpkg, "--database", database, "--fail-on=critical", "--json", code=1).json
-    assert [gap["id"] for gap in printed["gaps"]] == ["unchecked-system"]
+    for unknown in ({"/var/lib/dpkg/status": ""}, {"/etc/os-release": "ID=debian\nVERSION_ID=99\n"}):
+        ran = envforge(
+            "audit", small_image(more=unknown), "--database", database, "--fail-on=critical", "--json", code=1
+        )
+        assert [gap["id"] for gap in ran.json["gaps"]] == ["unchecked-system"]

@@ -15,7 +15,7 @@ ADVISORIES = [
     Advisory("GHSA-six", "python", "six", "high", "1.17.0", aliases=("CVE-2000-1",)),
     Advisory("GHSA-old", "python", "six", "critical", "1.10.0"),
     Advisory("GHSA-torch", "python", "torch", "low", None),
-    Advisory("CVE-2000-2", "cpe", "openssl", "medium", "99.0.0"),
+    Advisory("CVE-2000-2", "cpe", "git-scm:git", "medium", "99.0.0"),
 ]
 
 
@@ -34,7 +34,7 @@ def audit(envforge, tmp_path, database):
     shutil.copy(DATA / "schema1.lock", tmp_path / "envforge.lock")
 
     def run(*flags, database=database, **options):
-        return envforge("audit", "--offline", *([f"--database={database}"] if database else []), *flags, **options)
+        return envforge("audit", "--offline", f"--database={database}", *flags, **options)
 
     return run
 
@@ -53,7 +53,7 @@ def test_findings_come_by_severity_and_fail_only_a_gate_that_they_reach(audit, f
     printed = audit(*flags, "--json", code=code).json
     assert [(one["severity"], one["package"], one["fixed_in"]) for one in printed["findings"]] == [
         ("high", "six", "1.17.0"),
-        ("medium", "conda:openssl", "99.0.0"),
+        ("medium", "conda:git", "99.0.0"),
         ("low", "torch", None),
     ]
     assert (printed["failed"], printed["findings"][0]["fit"]["status"]) == (bool(code), "not checked")
@@ -70,6 +70,12 @@ def test_findings_come_by_severity_and_fail_only_a_gate_that_they_reach(audit, f
 def test_the_ignore_list(audit, tmp_path, entry, code, said):
     (tmp_path / "envforge.toml").write_text(f'[[audit.ignore]]\nreason = "we never call it"\n{entry}\n')
     assert said in audit("--fail-on=high", code=code).stdout
+
+
+def test_a_gate_can_leave_out_what_has_no_fix(audit, tmp_path):
+    unfixed = make_database(tmp_path, [ADVISORIES[2]])
+    audit("--fail-on=low", database=unfixed, code=1)
+    assert "of the lock envforge.lock" in audit("--fail-on=low", "--only-fixable", database=unfixed).stdout
 
 
 def test_nothing_is_ignored_without_a_reason_or_by_grypes_own_settings(audit, tmp_path):
@@ -95,7 +101,7 @@ def test_an_old_database_with_one_feed_must_be_accepted_twice(audit, tmp_path):
     audit("--max-age=31", "--fail-on=high", database=old)
 
 
-def test_with_no_database_grype_downloads_one(audit, database_file, tmp_path):
+def test_with_no_database_grype_downloads_one(envforge, audit, database_file, tmp_path):
     (site := tmp_path / "site/v6").mkdir(parents=True)
     with tarfile.open(archive := site / "database.tar.gz", "w:gz") as packed:
         packed.add(database_file, "vulnerability.db")
@@ -107,20 +113,25 @@ def test_with_no_database_grype_downloads_one(audit, database_file, tmp_path):
     listing |= {"path": archive.name, "checksum": f"sha256:{hashlib.sha256(archive.read_bytes()).hexdigest()}"}
     with serving(site.parent) as url:
         variables = os.environ | {"GRYPE_DB_UPDATE_URL": url, "GRYPE_DB_CACHE_DIR": str(tmp_path / "cache")}
-        assert "could not check" in audit(database=None, env=variables, code=4).stderr
+        # With nothing to fix, no index is asked.
+        ignored = "".join(f'[[audit.ignore]]\nid = "{one.id}"\nreason = "a test"\n' for one in ADVISORIES)
+        (tmp_path / "envforge.toml").write_text(ignored)
+        assert "could not check" in envforge("audit", env=variables, code=4).stderr
         (site / "latest.json").write_text(json.dumps(listing))
-        assert "GHSA-six" in audit(database=None, env=variables).stdout
-    assert "GHSA-six" in audit(database=archive).stdout
+        envforge("audit", "--offline", env=variables, code=4)
+        assert "Ignored GHSA-six" in envforge("audit", env=variables).stdout
+    assert "Ignored GHSA-six" in audit(database=archive).stdout
 
 
 @pytest.mark.online
 def test_a_fix_is_tried_against_the_index(envforge, tmp_path):
     shutil.copy(DATA / "schema1.lock", tmp_path / "envforge.lock")
     advisories = [ADVISORIES[0], Advisory("GHSA-nccl", "python", "nvidia-nccl-cu13", "low", "99.0")]
-    six, nccl = envforge("audit", "--database", make_database(tmp_path, advisories), "--json").json["findings"]
+    advisories += [Advisory("CVE-2000-3", "cpe", "python:python", "negligible", "3.12.99")]
+    six, nccl, python = envforge("audit", "--database", make_database(tmp_path, advisories), "--json").json["findings"]
     assert six["fit"] == {
         "status": "fits",
         "detail": "change six==1.16.0, then envforge lock --upgrade-package six==1.17.0",
     }
-    assert nccl["fit"]["status"] == "does not fit"
+    assert nccl["fit"]["status"] == python["fit"]["status"] == "does not fit"
     assert (tmp_path / "envforge.lock").read_text() == (DATA / "schema1.lock").read_text()

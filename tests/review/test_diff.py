@@ -49,6 +49,23 @@ def test_each_change_names_the_requirement_that_moved_and_not_one_that_stayed(sa
     ]
 
 
+def test_a_constraint_is_the_cause_of_what_it_forces(saved_lock):
+    old = with_packages(saved_lock, ["top"], package("top", "2", "low"), package("low", "2"))
+    new = with_packages(saved_lock, ["top"], package("top", "1", "low"), package("low", "1"))
+    new = new.model_copy(update={"request": new.request.replace(constrain="low<2")})
+    assert {one.name: one.because for one in between(old, new).packages} == dict.fromkeys(
+        ["top", "low"], "the constraint low<2"
+    )
+
+
+def test_an_edited_hash_is_a_change(saved_lock):
+    first, *rest = saved_lock.conda
+    edited = saved_lock.model_copy(update={"conda": (first.model_copy(update={"sha256": "0" * 64}), *rest)})
+    assert [(one.name, one.kind) for one in between(saved_lock, edited).packages] == [
+        (f"conda:{first.name}", "other files")
+    ]
+
+
 def test_an_older_stack_comes_first_and_the_way_back_raises_the_driver(saved_lock, diff):
     stack = saved_lock.stack.model_copy(update={"cuda": "12.8", "min_driver": "525.60.13"})
     older = saved_lock.model_copy(update={"stack": stack})
@@ -80,7 +97,7 @@ def test_another_commit_of_the_same_version_is_a_change(saved_lock):
         own = PythonPackage(name="a", version="1", group="user", sha256=(), url=url, build={})
         return with_packages(saved_lock, ["a"], own)
 
-    assert [(change.name, change.kind) for change in between(at("a"), at("b")).packages] == [("a", "changed")]
+    assert [(change.name, change.kind) for change in between(at("a"), at("b")).packages] == [("a", "other files")]
 
 
 def test_many_packages_of_one_requirement_take_a_few_lines(saved_lock, diff):

@@ -17,6 +17,9 @@ inputs:
     description: A cosign private key, such as env://COSIGN_PRIVATE_KEY. With none, signing is keyless.
   fail-on:
     description: Publish nothing if `envforge audit` finds this severity or a higher one, or cannot check. With none, there is no audit.
+  only-fixable:
+    description: Whether that audit counts only the findings that have a fix.
+    default: "false"
   database:
     description: A copy of grype's database for that audit. With none, grype downloads it.
 
@@ -52,6 +55,7 @@ runs:
       env:
         IMAGE: envforge:to-publish
         ENVFORGE_FAIL_ON: ${{ inputs.fail-on }}
+        ENVFORGE_ONLY_FIXABLE: ${{ inputs.only-fixable }}
         ENVFORGE_DATABASE: ${{ inputs.database }}
       run: envforge audit "$IMAGE"
     # Only now, so that no credentials are there while other people's packages are built.

@@ -10,6 +10,7 @@ import click
 from envforge.audit import SEVERITIES, Audit, Database, Finding, audit
 from envforge.audit.grype import require_grype
 from envforge.cli import output
+from envforge.cli.cluster import refuse
 from envforge.cli.engine import engine_option
 from envforge.cli.options import EXISTING_FILE, index_options, json_option, offline_option, option
 from envforge.cli.progress import TerminalProgress
@@ -22,17 +23,19 @@ from envforge.registry import Access
 from envforge.request.config import read_ignored
 from envforge.values.indexes import Indexes
 
+_NO_FIX = {"not-fixed": "none yet", "wont-fix": "none planned"}
 _STYLES = {"critical": "bold red", "high": "red", "medium": "yellow"}
 
 
 @click.command("audit")
-@click.argument("subject", default=LOCK_FILE, metavar="[LOCK_OR_IMAGE]")
+@click.argument("subject", default=LOCK_FILE, type=click.Path(), metavar="[LOCK_OR_IMAGE]")
 @option(
     "--fail-on",
     type=click.Choice(SEVERITIES, case_sensitive=False),
     metavar="SEVERITY",
     help="Exit with 1 at this severity or a higher one: critical, high, medium, low, negligible or unknown.",
 )
+@option("--only-fixable", is_flag=True, help="With --fail-on, count only the findings that have a fix.")
 @option(
     "--database",
     type=click.Path(exists=True, path_type=Path),
@@ -54,6 +57,7 @@ _STYLES = {"critical": "bold red", "high": "red", "medium": "yellow"}
 def command(
     subject: str,
     fail_on: str | None,
+    only_fixable: bool,
     database: Path | None,
     max_age: int,
     config: Path | None,
@@ -67,6 +71,8 @@ def command(
 
     It needs grype. By default it audits envforge.lock.
     """
+    if not fail_on:
+        refuse("goes with --fail-on", "only_fixable")
     ignore = read_ignored(config)
     require_grype()
     with TerminalProgress() as progress:
@@ -75,13 +81,13 @@ def command(
         )
         result = audit(
             contents,
-            database=Database(database, max_age, indexes.ca_bundle),
+            database=Database(database, max_age, indexes.ca_bundle, offline),
             ignore=ignore,
             inputs=inputs_of(contents.lock, indexes) if contents.lock and not offline else None,
             progress=progress,
         )
     _show(result)
-    failures = result.failures(fail_on) if fail_on else []
+    failures = result.failures(fail_on, only_fixable=only_fixable) if fail_on else []
     if failures:
         unchecked = ", or could not be checked" if any(not gap.ignored for gap in result.gaps) else ""
         output.say(f"Failed: {len(failures)} of these are {fail_on} or worse{unchecked}.", "red")
@@ -108,7 +114,7 @@ def _show(result: Audit) -> None:
         output.say(f"warning: {warning}", "yellow")
     ignored = len(result.findings) - len(counted)
     output.say(
-        f"\n{_counts(counted)} in the {result.checked} packages that were checked"
+        f"\n{_counts(counted)} in the {result.checked} packages that were checked of {result.subject}"
         f"{f', beside {ignored} ignored' if ignored else ''}, "
         f"by {result.scanner} with a database of {result.database_built[:10]}."
     )
@@ -117,7 +123,7 @@ def _show(result: Audit) -> None:
 
 def _row(finding: Finding) -> list[str | tuple[str, str]]:
     severity = (finding.severity, _STYLES.get(finding.severity, ""))
-    fit = finding.fit.status if finding.fit else "none yet"
+    fit = finding.fit.status if finding.fit else _NO_FIX.get(finding.fix_state, "none known")
     return [severity, finding.package, finding.version, finding.id, finding.fixed_in or "-", fit]
 
 

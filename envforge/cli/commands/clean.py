@@ -57,6 +57,8 @@ def _unnamed(engine: str | None, caches: bool) -> tuple[list[Leftover], list[str
     try:
         docker = connect_builder(engine)
     except ExternalError as error:
+        if engine:
+            raise
         # A login node has none.
         return here, [f"whatever the engine holds: {error}"]
     found, kept = in_the_engine(docker, caches=caches)

@@ -15,8 +15,8 @@ from envforge.registry import Access
 
 
 @click.command("diff")
-@click.argument("old")
-@click.argument("new")
+@click.argument("old", type=click.Path())
+@click.argument("new", type=click.Path())
 @verbose_option
 @markdown_option
 @engine_option
@@ -30,13 +30,13 @@ def command(
     Each is a lock file, a local image or a published one. Nothing is pulled.
     """
     with TerminalProgress() as progress:
-        sides = [read_contents(name, access=access, engine=engine, progress=progress) for name in (old, new)]
-    comparison = compare(*sides)
-    output.note(f"From the {sides[0].kind} {old} to the {sides[1].kind} {new}:")
+        before, after = (read_contents(name, access=access, engine=engine, progress=progress) for name in (old, new))
+    comparison = compare(before, after)
+    output.note(f"From the {before.kind} {old} to the {after.kind} {new}:")
     if markdown:
         output.say(as_markdown(comparison))
     else:
         show_comparison(comparison, verbose=verbose)
     if as_json:
-        old_side, new_side = ({"name": side.name, "kind": side.kind} for side in sides)
+        old_side, new_side = ({"name": side.name, "kind": side.kind} for side in (before, after))
         output.print_json({"old": old_side, "new": new_side, **comparison_json(comparison)})

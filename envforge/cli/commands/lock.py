@@ -12,6 +12,7 @@ from envforge.contents import Contents
 from envforge.contents.comparison import compare
 from envforge.errors import InputError
 from envforge.lock import lock
+from envforge.lock.upgrades import read_upgrades
 
 
 @click.command("lock")
@@ -19,6 +20,7 @@ from envforge.lock import lock
 @option("--upgrade", is_flag=True, help="Upgrade every package to the newest version that fits.")
 @option(
     "--upgrade-package",
+    "-P",
     multiple=True,
     metavar="NAME[==VERSION]",
     help="Move this package to its newest version, or to the one named, and others only as it needs.",
@@ -41,7 +43,8 @@ def command(
     """Pin every package by version and sha256, in envforge.lock."""
     if locked and (upgrade or upgrade_package):
         raise InputError("--locked cannot be combined with an upgrade")
-    old, file = project.require_fresh_lock() if locked else project.saved_lock, project.lock_file
+    file = project.lock_file
+    old = project.require_fresh_lock() if locked else project.saved_lock
     if markdown and not old:
         raise InputError(f"--markdown shows what changed, and there is no {file} yet")
     with TerminalProgress() as progress:
@@ -50,7 +53,10 @@ def command(
         new = old
     if new != old and not dry_run:
         new.replace_in(file, old)
-    comparison = old and compare(*(Contents(str(file), "lock", side.without_tokens()) for side in (old, new)))
+    comparison = None
+    if old:
+        before, after = (Contents(str(file), "lock", side.without_tokens()) for side in (old, new))
+        comparison = compare(before, after, read_upgrades(upgrade_package, new).flags)
     if comparison and markdown:
         output.say(as_markdown(comparison))
     elif comparison and not comparison.same:

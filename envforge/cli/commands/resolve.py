@@ -7,10 +7,10 @@ from envforge.cli import output
 from envforge.cli.options import json_option
 from envforge.cli.project import Project, project_options, show_stack
 from envforge.errors import InputError
-from envforge.request.limits import STACK_PARTS, name_of
+from envforge.inputs import Inputs
 from envforge.resolve import Resolution
 from envforge.resolve.from_inputs import resolve_inputs
-from envforge.resolve.keeping import differing, resolve_near, with_holds_named
+from envforge.resolve.keeping import KEPT, differing, explained_offline, has_packages, resolve_near
 
 
 @click.command("resolve")
@@ -35,9 +35,13 @@ def _as_lock_would(project: Project) -> Resolution:
     if saved and saved.is_for(inputs):
         output.note(f"This is the stack in {project.lock_file}, which is for this request.")
         return project.as_of_today(saved)
-    fresh = resolve_inputs(inputs)
-    old = saved.stack if saved and saved.request.as_of == inputs.request.as_of else None
-    near = resolve_near(inputs, old, load_catalog()) if old else fresh
-    if any(name_of(text) not in STACK_PARTS for text in inputs.requirements) or inputs.declared.conda:
+    if has_packages(inputs):
         output.note("Your packages may need another stack, which only the index can tell: `envforge lock --dry-run`.")
-    return with_holds_named(near, fresh) if differing(near, fresh) else fresh
+    if not saved or saved.request.as_of != inputs.request.as_of:
+        return resolve_inputs(inputs)
+    near = resolve_near(inputs, saved.stack, load_catalog())
+    # What a package needed, it still needs, as long as no requirement has been dropped.
+    none_dropped = {*Inputs(saved.request, saved.declared).requirements} <= {*inputs.requirements}
+    unmoved = saved.reasons.keys() - differing(near, saved) if none_dropped else ()
+    earlier = {part: saved.reasons[part] for part in unmoved if not saved.reasons[part].startswith(KEPT)}
+    return explained_offline(near, inputs, earlier)

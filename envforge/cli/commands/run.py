@@ -124,7 +124,7 @@ def command(
         refuse("goes with --preflight", "preflight_timeout", "report_files")
     if cluster:
         refuse("does not go with --on: mount the file, and name it with --env SSL_CERT_FILE=PATH", "ca_bundle")
-        if unwritten:
+        if click.get_current_context().params["env_files"]:
             raise InputError("--env-file does not go with --on", fix="Export the variables, and name each with --env.")
         timeout = preflight_timeout if preflight else None
         return run_job(

@@ -13,7 +13,7 @@ from envforge.registry import Access
 
 
 @click.command("sbom")
-@click.argument("subject", default=LOCK_FILE, metavar="[LOCK_OR_IMAGE]")
+@click.argument("subject", default=LOCK_FILE, type=click.Path(), metavar="[LOCK_OR_IMAGE]")
 @engine_option
 @access_options
 @json_option
@@ -25,5 +25,5 @@ def command(subject: str, engine: str | None, access: Access, as_json: bool) -> 
     with TerminalProgress() as progress:
         contents = read_contents(subject, access=access, engine=engine, progress=progress)
     click.echo(sbom_of(contents))
-    if contents.kind == "lock":
-        output.note("A lock does not list the base image's packages. The SBOM of the built image does.")
+    base = " A lock does not list the base image's packages: the built image does." if contents.kind == "lock" else ""
+    output.note(f"That is of the {contents.kind} {subject}.{base}")

@@ -36,7 +36,8 @@ def command(package: str, lock_file: Path, offline: bool, indexes: Indexes, as_j
         output.say("  not known: an older envforge made this lock, and did not record it")
     if answer.limits:
         output.say("\n  ".join(["\nLimits on its version:", *answer.limits]))
-    output.say(f"\n{_outlook(answer)}", "yellow" if answer.unknown else None)
+    if answer.name in locked.pins:
+        output.say(f"\n{_outlook(answer)}", "yellow" if answer.unknown else None)
     if as_json:
         output.print_json(dataclasses.asdict(answer))
 
@@ -48,7 +49,7 @@ def _outlook(answer: Why) -> str:
     if answer.upgrade != answer.version:
         taken = f"takes {answer.upgrade}" if answer.upgrade else "drops it"
         moving = f"The lock holds it: `envforge lock --upgrade-package {answer.name}` {taken}."
-        return moving + newest * (answer.upgrade != answer.newest)
+        return moving if answer.upgrade == answer.newest else moving + newest
     if answer.newest == answer.version:
         return "It is the newest release."
     return f"{'Those limits hold it' if answer.limits else 'No newer release goes with the rest of the lock'}.{newest}"

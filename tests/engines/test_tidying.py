@@ -85,7 +85,7 @@ def test_podman_keeps_the_containers_of_a_named_image(users):
     text = f"FROM {user.image}\nRUN python3 -c \"open('/file', 'w').write('x' * 5000000)\"\n{LABELS}\n"
     (context := user.new_folder()).joinpath("Dockerfile").write_text(text)
     user.does("podman", "build", "--format=docker", "--tag=named", context)
-    user.does("podman", "run", "--detach", "--name=job", "named", "sleep", "100")
+    user.does("podman", "run", "--detach", "--name=job", "--entrypoint=", "named", "sleep", "100")
     assert "a running container" in user.envforge("clean", "named", code=2).stderr
     user.does("podman", "stop", "--time=0", "job")
     user.envforge("clean", "named", code=4)

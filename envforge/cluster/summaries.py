@@ -26,19 +26,19 @@ def summaries(
             busbw={kind: best for kind, result in pairs.items() if (best := links.best_of(result))},
             pairs={kind: links.pairs_of(result) for kind, result in pairs.items()},
             results="".join(
-                NODE_RESULTS[check.status if name in named else _status_on(node, rank, check, check.id in ran_on_each)]
+                NODE_RESULTS[check.status if name in named else _status_on(node, check, check.id in ran_on_each)]
                 for check, named in zip(report.checks, blamed, strict=True)
             ),
         )
 
 
-def _status_on(node: Node, rank: int, check: CheckResult, ran_on_each: bool) -> str:
+def _status_on(node: Node, check: CheckResult, ran_on_each: bool) -> str:
     """Of a node that the check does not name."""
     if ran_on_each:
         own = node.results.get(check.id)
         # A pair fails for both of its nodes, and the report names the one at fault.
         return "none" if own is None else "warn" if own.links and own.status == "fail" else own.status
-    # The image's packages and the config are judged from what node 0 said.
-    if node.facts is None or (rank and not check.id.startswith("cluster.")):
+    # The image's packages and the config are judged once, and not on each node.
+    if node.facts is None or not check.id.startswith("cluster."):
         return "none"
     return "pass" if check.nodes else check.status

@@ -52,6 +52,7 @@ def test_each_node_has_its_own_result_for_each_check(report):
             if letter != report.nodes[0].results[report.checks.index(check)]
         }
 
+    assert report.nodes[1].results[[check.id for check in report.checks].index("packages.lock")] == "-"
     assert [row(rank) for rank in (1, 17, 44, 45, 300)] == [
         {},
         {"cluster.driver": "f"},

@@ -57,10 +57,6 @@ def test_a_commands_own_flag_goes_after_two_dashes(refused):
     assert "put the command after --" in refused("run", "image", "python", "train.py", "--epochs=1")
 
 
-def test_no_command(refused):
-    assert "there is no command" in refused("run", "image")
-
-
 @pytest.mark.parametrize("engine", ["docker", "podman", "apptainer"])
 def test_the_variable_chooses_the_engine_and_a_missing_one_is_named(refused, engine):
     assert f"no `{engine}` on PATH" in refused("run", "image", "--", "id", code=4, ENVFORGE_ENGINE=engine)

@@ -30,7 +30,7 @@ def test_two_local_images_differ_by_what_is_really_in_them(envforge, pair):
     assert envforge("diff", DATA / "schema1.lock", pair[0], "--json").json["same"]
 
 
-def test_published_images_are_compared_without_a_pull(envforge, copy_of, originals):
+def test_published_images_are_compared_without_a_pull(envforge, copy_of, repo):
     old, new = copy_of("old"), copy_of("new")
     attach_fixture(old, "a100", "a100")
     printed = envforge("diff", old, new, "--json").json
@@ -38,7 +38,7 @@ def test_published_images_are_compared_without_a_pull(envforge, copy_of, origina
     assert "has no lock" in printed["not_compared"][0]
     attach_fixture(new, "a100")
     assert envforge("diff", old, new, "--json").json["evidence"]["must_be_earned"] is False
-    assert originals["old"].report.subject.id not in docker_cli("images", "--quiet", "--no-trunc")
+    assert repo not in docker_cli("images", "--digests")
 
 
 def test_an_image_is_the_same_as_its_published_self(envforge, small_image, repo, pair):

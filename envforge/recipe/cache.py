@@ -48,9 +48,9 @@ def nothing_being_made() -> Iterator[None]:
         except BlockingIOError as error:
             raise ExternalError("a build or an install is running", fix="Clean when it has ended.") from error
         except OSError as error:
-            raise InputError(f"cannot tell whether a build is running: {error}", fix="Set XDG_STATE_HOME.") from error
+            raise InputError(f"cannot tell whether a build is running: {error}", fix="Set XDG_CACHE_HOME.") from error
         yield
 
 
 def _busy_file() -> TextIO:
-    return (platformdirs.user_state_path("envforge", ensure_exists=True) / "busy").open("a+")
+    return (platformdirs.user_cache_path("envforge", ensure_exists=True) / "busy").open("a+")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from envforge.folder.preflight import preflight
 from envforge.folder.reuse import added_by_hand
 from envforge.lock import Lock
 from envforge.probe.protocol.words import some
-from envforge.recipe.cache import being_made
+from envforge.recipe.cache import being_made, default_cache
 from envforge.support.progress import Progress
 from envforge.validate import CheckOptions, LaunchOptions, Report
 from envforge.validate.local import validate_environment
@@ -32,7 +33,6 @@ class Installed:
     """None when it was not validated."""
 
 
-@being_made()
 def install(
     lock: Lock,
     folder: Path | str,
@@ -44,8 +44,10 @@ def install(
     """The folder changes last, and only to an environment that did not fail."""
     target, options, progress = Folder(folder), options or InstallOptions(), progress or Progress()
     preflight(lock, target)
+    # `clean` leaves a moved cache alone, and such an install writes nothing in the home.
+    guard = being_made() if options.cache == default_cache() and not options.no_cache else contextlib.nullcontext()
     try:
-        with target.taken(progress):
+        with guard, target.taken(progress):
             return _install(lock, target, validated, options, progress)
     except OSError as error:
         raise ExternalError(f"cannot install in {target.path}: {error}") from error

@@ -187,7 +187,13 @@ def test_an_interrupted_validation_leaves_nothing(anyone):
     assert not any(scratch.iterdir())
 
 
-@pytest.mark.parametrize("name", ["ordinary docker", "podman", "ordinary podman"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ordinary docker",
+        *(pytest.param(name, marks=[pytest.mark.e2e, pytest.mark.long]) for name in ("podman", "ordinary podman")),
+    ],
+)
 def test_the_shm_size_is_the_last_that_passed(users, name):
     user = users(name)
     validate = ["validate", user.image, "--only", "launch.shm", "--shm-size"]

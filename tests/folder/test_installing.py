@@ -163,6 +163,7 @@ def test_one_that_fails_validation_does_too_and_is_not_made_twice(env, monkeypat
     assert [path.read_text() for path in env.glob("set-aside-*/*/*")] == ["mine"]
 
 
+@pytest.mark.long
 def test_a_killed_install_is_no_folder_and_two_at_once_then_finish_it(env, place):
     command = [*ENVFORGE, "install", "second", *REQUEST, "--no-validate", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -180,6 +181,7 @@ def test_a_killed_install_is_no_folder_and_two_at_once_then_finish_it(env, place
     assert (place / "second" / SITE / "torch/__init__.py").samefile(env / SITE / "torch/__init__.py")
 
 
+@pytest.mark.long
 def test_a_moved_folder_says_so_and_an_install_repairs_it(place):
     (place / "second").rename(place / "moved")
     assert "does not work when moved" in run_envforge("validate", "moved", code=2).stderr

@@ -111,6 +111,8 @@ def test_a_site_that_cannot_be_asked_is_not_said_to_have_no_wheel(locking, githu
         assert not select.select([silent], [], [], 0)[0]
 
 
+@pytest.mark.e2e
+@pytest.mark.long
 def test_a_relock_asks_nothing_and_moves_nothing_until_an_upgrade(locking, github):
     compiled = locking()
     first = sha256(github.publish())

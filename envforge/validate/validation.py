@@ -89,7 +89,9 @@ class Validation:
             gpus_per_node=gpus_per_node,
             net_plugin=list(net_plugin),
         )
-        ids = [check.id for check in checks_for(dataclasses.replace(self.plan, features=list(load_features())))]
+        # The image's features are not known yet, and each can add a check or take the place of one.
+        plans = (self.plan, dataclasses.replace(self.plan, features=list(load_features())))
+        ids = [check.id for plan in plans for check in checks_for(plan)]
         ids += [*_JUDGED_HERE, *(_JUDGED_OF_A_CONFIG if self.config else ()), *(_JUDGED_OF_NODES if nodes else ())]
         for name in options.only:
             check_known("check", name, [*dict.fromkeys(id.partition(".")[0] for id in ids), *ids])

@@ -81,6 +81,7 @@ def test_a_missing_or_wrong_login_names_the_fix(secure, docker_config, login):
     assert f"docker login {secure.host}" in failure.value.fix
 
 
+@pytest.mark.online
 def test_an_unknown_certificate_is_not_a_reason_for_plain_http(secure):
     with pytest.raises(ExternalError, match="certificate") as failure:
         list_images(secure.repo)

@@ -65,10 +65,11 @@ def _own_cause(log: str) -> str | None:
 
 def _before_joining(roster: Roster) -> dict[int, Absence]:
     by_stage = grouped(roster.ranks, lambda rank: roster.nodes[rank].stage)
-    absent = {
-        **dict.fromkeys(by_stage.get("absent", ()), Absence("never started", "node-never-started")),
-        **dict.fromkeys(by_stage.get("started", ()), Absence("could not import torch", "node-never-started")),
-    }
+    absent = dict.fromkeys(by_stage.get("absent", ()), Absence("never started", "node-never-started"))
+    for rank in by_stage.get("started", ()):
+        raised = any(line.startswith("Traceback") for line in roster.nodes[rank].chatter)
+        what = "could not import torch" if raised else "died, hung or was cut off as it started"
+        absent[rank] = Absence(what, "node-never-started")
     # Nobody reaches a node 0 that is not there.
     if 0 not in absent and (cut_off := by_stage.get("ready")):
         if len(cut_off) == roster.size - 1 > 1:

@@ -140,6 +140,19 @@ def test_a_node_that_stops_by_itself_gives_its_own_cause(job, said, cause):
     assert read_validation(IMAGE, [*cluster.lines(), f"1: {said}"]).checks[-1].cause == cause
 
 
+@pytest.mark.parametrize(
+    ("said", "what"),
+    [
+        ([], "died, hung or was cut off as it started"),
+        (["1: Traceback (most recent call last):\n", "1: OSError: libcudnn.so.9\n"], "could not import torch"),
+    ],
+)
+def test_torch_is_blamed_only_where_a_node_raised_an_error(job, said, what):
+    (cluster := Simulation(job, 2)).stop([0], {"stage": "reached"})
+    cluster.stop([1], cluster.events[1][0])
+    assert f"gpu001: {what}" in read_validation(IMAGE, [*cluster.lines(), *said]).checks[-1].detail
+
+
 def test_a_job_that_never_ends_still_fails_on_its_cards(job):
     (cluster := Simulation(job, 2)).stop([0, 1], TRAINING)
     report, _ = read(cluster)

@@ -8,11 +8,10 @@ from packaging.utils import canonicalize_name
 
 from envforge.catalog import Catalog, load_catalog
 from envforge.catalog.features import features_named
-from envforge.errors import InputError
 from envforge.inputs import Inputs, read_inputs, ready_to_lock
 from envforge.lock.layering import in_layers
 from envforge.lock.model import LOCK_FILE, CondaPackage, Lock
-from envforge.lock.upgrades import FLAG, read_upgrades
+from envforge.lock.upgrades import FLAG, read_upgrades, refuse_unknown
 from envforge.request import Request
 from envforge.request.limits import STACK_PARTS, name_of
 from envforge.resolve import Stack
@@ -43,7 +42,7 @@ def lock(
     released = upgrades.names
     previous = previous and previous.without_tokens()
     if previous and previous.is_for(inputs):
-        upgrades.require_among(previous.names)
+        refuse_unknown(upgrades.not_among(previous.names))
         if not released:
             return previous
     declared = inputs.declared
@@ -58,10 +57,8 @@ def lock(
     conda, pypi = (previous.conda, previous.pypi) if previous else ((), ())
     archives = {own.name: own for own in (previous.archive if previous else ()) if own.name not in released}
     resolution, python_packages = choose_packages(inputs, previous, released, catalog, progress)
-    if unknown := {*map(name_of, upgrades.pypi_limits)} - {*STACK_PARTS, *(p.name for p in python_packages)}:
-        raise InputError(
-            f"cannot upgrade {', '.join(sorted(unknown))}: not in the lock", fix="For conda's, write conda:NAME."
-        )
+    chosen = {*STACK_PARTS, *(package.name for package in python_packages)}
+    refuse_unknown({*map(name_of, upgrades.pypi_limits)} - chosen, "For conda's, write conda:NAME.")
     if upgrades.pypi_limits:
         resolution = explained_offline(resolution, unlimited, resolution.reasons, catalog)
     python_packages, compiles = with_published_wheels(
@@ -103,7 +100,7 @@ def lock(
         archive=tuple(archives.get(own.archive.name, own.archive) for own in features if own.archive),
     )
     if previous:
-        upgrades.require_among(previous.names | new.names)
+        refuse_unknown(upgrades.not_among(previous.names | new.names))
     return new
 
 

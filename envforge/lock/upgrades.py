@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Collection, Set
 from dataclasses import dataclass, field
@@ -26,9 +27,13 @@ class Upgrades:
     flags: dict[str, str] = field(default_factory=dict)
     """As they were typed, by the names of `Lock.pins`."""
 
-    def require_among(self, names: Set[str]) -> None:
-        if unknown := self.names - names - {"cuda"}:
-            raise InputError(f"cannot upgrade {', '.join(sorted(unknown))}: not in the lock")
+    def not_among(self, names: Set[str]) -> set[str]:
+        return self.names - names - {"cuda"}
+
+
+def refuse_unknown(names: Set[str], fix: str = "") -> None:
+    if names:
+        raise InputError(f"cannot upgrade {', '.join(sorted(names))}: not in the lock", fix=fix)
 
 
 def read_upgrades(texts: Collection[str], previous: Lock | None) -> Upgrades:
@@ -55,9 +60,10 @@ def read_upgrades(texts: Collection[str], previous: Lock | None) -> Upgrades:
 
 
 def _parts(text: str) -> tuple[str, str]:
-    try:
-        if match := re.fullmatch(r"\s*(\w[\w.-]*(?<![.-]))(?:\[[\w., -]*\])?(.*)", text, re.ASCII):
-            return match[1], str(SpecifierSet(match[2]))
-    except InvalidSpecifier:
-        pass
+    if match := re.fullmatch(r"\s*(\w[\w.-]*(?<![.-]))(\[[\w., -]*\])?(.*)", text, re.ASCII):
+        name, extras, limit = match.groups()
+        if extras:
+            raise InputError(f"{FLAG} cannot add the extras {extras}", fix=f"Add them with --with '{name}{extras}'.")
+        with contextlib.suppress(InvalidSpecifier):
+            return name, str(SpecifierSet(limit))
     raise InputError(redact(f"{FLAG}: {text!r} is not a name, or a name with a version such as peft==0.20.0"))

@@ -86,10 +86,15 @@ def test_an_upgrade_takes_a_version_for_one_run_and_a_dry_run_writes_nothing(env
     assert "six==1.16.0" in envforge("lock", "--with=six==1.16.0", "--upgrade-package=six>1.16", code=3).stderr
 
 
-@pytest.mark.parametrize("text", ["six=1.0", "six @ https://example.com/six.whl", "==1", "sixx==1"])
+@pytest.mark.parametrize("text", ["six=1.0", "six @ https://example.com/six.whl", "==1", "sixx==1", "sixx", "six[x]"])
 def test_a_bad_upgrade_is_refused(envforge, locked, text):
     envforge("lock", f"--upgrade-package={text}", code=2)
     assert locked.read_text() == (DATA / "schema1.lock").read_text()
+
+
+@pytest.mark.online
+def test_an_upgrade_of_what_a_first_lock_lacks_is_named(envforge):
+    assert "the lock has no sixx." in envforge("lock", "--gpu=a100", "-Psixx", "-Ptorch", "-Pcuda").stderr
 
 
 def test_a_lock_that_was_written_meanwhile_is_not_lost(saved_lock, tmp_path):

@@ -53,17 +53,20 @@ def command(
         new = old
     if new != old and not dry_run:
         new.replace_in(file, old)
+    upgrades, resolution = read_upgrades(upgrade_package, new), project.as_of_today(new)
+    if unknown := upgrades.not_among(new.names | (old.names if old else set())):
+        output.note(f"warning: --upgrade-package: the lock has no {', '.join(sorted(unknown))}.", "yellow")
     comparison = None
     if old:
         before, after = (Contents(str(file), "lock", side.without_tokens()) for side in (old, new))
-        comparison = compare(before, after, read_upgrades(upgrade_package, new).flags)
+        comparison = compare(before, after, upgrades.flags)
     if comparison and markdown:
         output.say(as_markdown(comparison))
     elif comparison and not comparison.same:
         show_comparison(comparison, verbose=verbose)
         show_notices(new, holds=True)
     else:
-        show_stack(project.as_of_today(new))
+        show_stack(resolution)
     outcome = f"{file} is up to date" if new == old else f"Would write {file}" if dry_run else f"Wrote {file}"
     (output.note if markdown else output.say)(f"{outcome}: {len(new.pypi)} Python and {len(new.conda)} conda packages.")
     if new == old and new.missed_files(project.inputs):
@@ -73,5 +76,4 @@ def command(
     if as_json:
         document = comparison and comparison_json(comparison)
         changes = sorted(document["packages"], key=lambda change: change["name"]) if document else []
-        summary = project.as_of_today(new).model_dump()
-        output.print_json(summary | {"packages": new.versions, "changes": changes, "diff": document})
+        output.print_json(resolution.model_dump() | {"packages": new.versions, "changes": changes, "diff": document})

@@ -30,7 +30,7 @@ from envforge.request.hardware import local_gpus
 from envforge.resolve import Resolution, Stack
 from envforge.resolve.from_inputs import resolve_inputs
 from envforge.resolve.keeping import KEPT, explained_offline
-from envforge.resolve.wishes import wishes_of
+from envforge.resolve.wishes import added_and_dropped, wishes_of
 from envforge.values.indexes import Indexes
 
 locked_option = option("--locked", is_flag=True, help="Fail if the lock is missing or was made for another request.")
@@ -126,7 +126,7 @@ class Project:
         old, new = (
             [*map(str, wishes_of(side.request)), *side.declared.lines] for side in (saved.without_tokens(), self.inputs)
         )
-        changes = [f"adds {w}" for w in new if w not in old] + [f"drops {w}" for w in old if w not in new]
+        changes = added_and_dropped(old, new)
         what = some(changes, 6) if changes else "has other hashes, recipes, template or project name"
         return f"{self.lock_file} is stale: the request {what}"
 

@@ -25,6 +25,9 @@ from envforge.registry.evidence import Standing
 from envforge.registry.signing import GITHUB_ISSUER
 
 plain_http_option = option("--plain-http", is_flag=True, help="Reach a registry that is not on loopback without TLS.")
+local_tag_option = option(
+    "--tag", metavar="NAME:TAG", help="Also give the image this local name. With Apptainer, it is a .sif file."
+)
 allow_secret_option = text_list_option(
     "--allow-secret",
     metavar="PATH",

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from envforge.contents import Contents
 from envforge.contents.layers import Pull, pull_between, same_base
 from envforge.contents.packages import Change, kind_of, package_changes
 from envforge.lock import Lock
-from envforge.resolve.wishes import wishes_of
+from envforge.resolve.wishes import added_and_dropped, wishes_of
 from envforge.values.versions import parts
 
 _VERSIONS = ("torch", "cuda", "nccl", "deepspeed", "python", "gcc", "ninja")
@@ -77,7 +77,7 @@ def _stack_changes(old: Lock, new: Lock) -> Iterator[Change]:
         if before != after and isinstance(before, str):
             yield Change(part, before, after, "changed", "")
         elif before != after:
-            how = ", ".join(_added_and_dropped(before, after))
+            how = ", ".join(added_and_dropped(before, after))
             yield Change(part, " ".join(before) or "none", " ".join(after) or "none", "changed", how)
     if not same_base(old, new):
         yield Change("base image", old.base_image, new.base_image, "changed", "")
@@ -90,18 +90,13 @@ def _request_changes(old: Lock, new: Lock) -> Iterator[str]:
         [*(str(wish) for wish in wishes_of(lock.request) if wish.field not in paths), *lock.declared.lines]
         for lock in (old, new)
     )
-    yield from _added_and_dropped(before, after)
+    yield from added_and_dropped(before, after)
     if old.declared.template != new.declared.template:
         yield "has another template"
     if old.request.packages != new.request.packages:
         yield "has other recipes"
     if bool(old.declared.code) != bool(new.declared.code):
         yield f"{'adds' if new.declared.code else 'drops'} a project's code"
-
-
-def _added_and_dropped(before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
-    yield from (f"adds {item}" for item in after if item not in before)
-    yield from (f"drops {item}" for item in before if item not in after)
 
 
 def _not_compared(old: Contents, new: Contents) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envforge.contents import Contents
 from envforge.engine import connect_builder
+from envforge.engine.layers import local_layers
 from envforge.errors import EvidenceError, ExternalError, InputError
 from envforge.folder.layout import Folder, is_folder
 from envforge.lock import Lock
@@ -78,7 +79,7 @@ def _local(name: str, engine: str | None) -> Contents | None:
         lock and lock.without_tokens(),
         sbom,
         frozenset(ids),
-        docker.layers(details),
+        local_layers(details, docker.history(details["Id"])),
         id=details["Id"],
     )
 

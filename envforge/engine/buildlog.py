@@ -103,13 +103,13 @@ def _title(text: str) -> str | None:
     match = _TITLE.fullmatch(text)
     if not match or match["instruction"].startswith(("FROM", "WORKDIR")):
         return None
-    if copied := re.search(r"\bcp -\w+ /tmp/(\w+)/\. ", match["instruction"]):
-        return f"{match['stage']}: copy {copied[1]}"
     verb, _, command = match["instruction"].partition(" ")
     return f"{match['stage']}: {'copy ' if verb == 'COPY' else ''}{short_command(command)}"
 
 
 def short_command(command: str) -> str:
+    if copied := re.search(r"\bcp -\w+ /tmp/(\w+)/\. ", command):
+        return f"copy {copied[1]}"
     words = [word for word in command.split() if not re.match(r"--(mount|from)|\w+=|\\$", word)]
     names = (word.rstrip("/").rpartition("/")[2] or word for word in words)
     return re.split(" --| -qq", " ".join(name for name in names if name not in _WRAPPERS))[0].strip("' ")

@@ -22,7 +22,6 @@ from envforge.engine.building import BuildJob
 from envforge.engine.buildlog import BuildLog
 from envforge.engine.buildx import buildx_flags
 from envforge.engine.container import Container
-from envforge.engine.layers import Layer, named_layers
 from envforge.errors import ExternalError
 from envforge.support.processes import afterwards, running
 from envforge.support.progress import Progress
@@ -44,6 +43,7 @@ class Docker(Engine):
     how_to_log_in = "`docker login {host}`"
     how_to_trust = "Docker needs a private CA in /etc/docker/certs.d/{host}/ca.crt, or the host in insecure-registries."
     gpu_flags: tuple[str, ...] = ("--gpus", "all")
+    forced_removal_flags: tuple[str, ...] = ("--force",)
     _attach: tuple[str, ...] = ("start", "--attach", "--interactive")
     _remove: tuple[str, ...] = ("rm", "--force", "--volumes")
 
@@ -78,12 +78,6 @@ class Docker(Engine):
         """The size and the instruction of each step, oldest first."""
         lines = self.ask("history", "--no-trunc", "--human=false", "--format=@{{.Size}} {{.CreatedBy}}", image_id)
         return [(int(size), made_by) for size, made_by in reversed(re.findall(r"(?m)^@(\d+) ?(.*)", lines))]
-
-    def layers(self, details: Details) -> tuple[Layer, ...]:
-        """With their sizes unpacked. The history does not say which steps made one."""
-        history = self.history(details["Id"])
-        steps = [(size, text) for size, text in history if size or re.match("RUN|COPY|ADD|WORKDIR", text)]
-        return named_layers(details["RootFS"]["Layers"], [text for _, text in steps], [size for size, _ in steps])
 
     def registry_digest(self, image: str) -> str | None:
         """None if it has never been in the repository that it is named for. The containerd store cannot tell."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from envforge.engine.base import Details
 from envforge.engine.buildlog import short_command
 
 
@@ -24,10 +25,14 @@ def named_layers(ids: Sequence[str], made_by: Sequence[str], sizes: Sequence[int
     return tuple(map(Layer, ids, titles, known))
 
 
+def local_layers(details: Details, history: Sequence[tuple[int, str]]) -> tuple[Layer, ...]:
+    """With their sizes unpacked. An engine's history does not say which steps made one."""
+    steps = [(size, text) for size, text in history if size or re.match("RUN|COPY|ADD|WORKDIR", text)]
+    return named_layers(details["RootFS"]["Layers"], [text for _, text in steps], [size for size, _ in steps])
+
+
 def _title(instruction: str) -> str:
     command = re.sub(r"^(RUN )?(\|\d+ .*?)?/bin/sh -c | # buildkit$", "", instruction)
-    if copied := re.search(r"\bcp -\w+ /tmp/(\w+)/\. ", command):
-        return f"copy {copied[1]}"
     if built := re.search(r"--find-links /tmp/built/(\S+)", command):
         return built[1]
     return short_command(command)[:60] or "the base"

@@ -28,6 +28,8 @@ class Podman(Docker):
     has_containerd_store = has_buildx = False
     # Podman 4 accepts --gpus and ignores it.
     gpu_flags = ("--device", "nvidia.com/gpu=all")
+    # Its --force would delete the image's containers too.
+    forced_removal_flags = ()
     # Its warnings would land in what the script prints.
     _attach = ("--log-level=error", *Docker._attach)
     # It would first wait ten seconds for the container to stop.

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pydantic import ByteSize, TypeAdapter
 
 from envforge.engine.docker import Docker
-from envforge.engine.podman import Podman
 
 _IDS_AT_ONCE = 100
 
@@ -36,8 +35,7 @@ def has_containers(docker: Docker, *, image: str = "", volume: str = "", stopped
 
 
 def remove_image(docker: Docker, name: str, *, force: bool) -> None:
-    # Podman's force would delete the image's containers too.
-    docker.ask("rmi", *(["--force"] if force and not isinstance(docker, Podman) else []), "--", name)
+    docker.ask("rmi", *(docker.forced_removal_flags if force else ()), "--", name)
 
 
 def has_volume(docker: Docker, name: str) -> bool:

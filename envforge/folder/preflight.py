@@ -7,6 +7,7 @@ import platform
 import re
 
 from envforge.catalog import load_catalog
+from envforge.catalog.features import features_named
 from envforge.errors import ExternalError, InputError
 from envforge.folder.activation import FIXED_VARIABLES
 from envforge.folder.layout import Folder
@@ -31,10 +32,11 @@ def check_request(request: Request, folder: Folder) -> None:
     if platform.system() != "Linux":
         raise ExternalError(f"a folder needs Linux, and this is {platform.system()}", fix="Build an image with Docker.")
     taken = [name for text in request.image_env if (name := text.partition("=")[0]) in ("PATH", *FIXED_VARIABLES)]
+    archives = [feature.name for feature in features_named(request.feature) if feature.archive]
     for flag, given, instead in (
         (f"--image-env {', '.join(taken)}", taken, "Leave it out"),
         ("--apt", request.apt, "Take the packages from conda-forge with --conda"),
-        ("--feature efa", "efa" in request.feature, "Take the nodes' own plugin with --net-plugin"),
+        (f"--feature {','.join(archives)}", archives, "Take the nodes' own plugin with --net-plugin"),
         ("--template", request.template, "Leave it out"),
         ("--base-image", request.base_image, "Leave it out"),
     ):

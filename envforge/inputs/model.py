@@ -119,6 +119,9 @@ class Inputs:
     def with_declared(self, **changes: object) -> Inputs:
         return dataclasses.replace(self, declared=self.declared.model_copy(update=changes))
 
+    def with_origin(self, requirement: str) -> str:
+        return f"{requirement} ({self.origins[requirement]})" if requirement in self.origins else requirement
+
     def origin_of(self, package: str) -> str | None:
         named = (text for text in self.requirements if package in limits_of(text))
         return next((self.origins[text] for text in named if text in self.origins), None)

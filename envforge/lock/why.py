@@ -86,7 +86,7 @@ def _locked_name(locked: Lock, spelt: str) -> str:
 
 def _origin(top: str, graph: Graph, inputs: Inputs) -> str:
     if lines := graph.asked.get(top):
-        return ", ".join(f"{text} ({inputs.origins[text]})" if text in inputs.origins else text for text in lines)
+        return ", ".join(map(inputs.with_origin, lines))
     return "the stack" if graph.in_stack(top) else "what a wheel needs of the system"
 
 

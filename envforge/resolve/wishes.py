@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from envforge.request import Request
@@ -43,6 +43,11 @@ def request_of(wishes: Iterable[Wish]) -> Request:
         else:
             fields[field] = value
     return Request.model_validate(fields | lists)
+
+
+def added_and_dropped(before: Sequence[str], after: Sequence[str]) -> list[str]:
+    added = [f"adds {item}" for item in after if item not in before]
+    return added + [f"drops {item}" for item in before if item not in after]
 
 
 def as_flags(request: Request) -> str:

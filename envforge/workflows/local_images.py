@@ -10,6 +10,7 @@ from pydantic import AwareDatetime, TypeAdapter
 
 from envforge.engine import FIXED_DATE, Docker, Layer, labels_of
 from envforge.engine.base import Details
+from envforge.engine.layers import local_layers
 from envforge.engine.usage import has_containers, images_labelled
 from envforge.image.layout import LOCK_LABEL
 from envforge.validate.launches import Launch, recall_launch
@@ -53,14 +54,15 @@ def _described(docker: Docker, details: Details, size: int) -> LocalImage:
     tags, digests = (
         tuple(name for name in details.get(key) or () if "<none>" not in name) for key in ("RepoTags", "RepoDigests")
     )
-    last_step = "".join(made_by for _, made_by in docker.history(id)[-1:])
+    history = docker.history(id)
+    last_step = "".join(made_by for _, made_by in history[-1:])
     return LocalImage(
         id=id,
         tags=tags,
         digests=digests,
         stack=labels.get("org.opencontainers.image.version", "-"),
         size=size,
-        layers=docker.layers(details),
+        layers=local_layers(details, history),
         created=next((date for date in dates if date.timestamp() > FIXED_DATE), None),
         last_validation=recall_launch(docker.program, id),
         in_use=has_containers(docker, image=id),

@@ -9,14 +9,14 @@ from envforge.cli.cluster import refuse
 from envforge.cli.engine import engine_option
 from envforge.cli.options import FILE, json_option, option
 from envforge.cli.progress import TerminalProgress
-from envforge.cli.registry import access_options, evidence_json, show_evidence, trust_options
+from envforge.cli.registry import access_options, evidence_json, local_tag_option, show_evidence, trust_options
 from envforge.registry import Access, Trust, load
 
 
 @click.command("load")
 @click.argument("file", type=FILE)
 @option("--to", metavar="REPO", help="Put the image and its evidence in this repository.", unset="the engine")
-@option("--tag", metavar="NAME:TAG", help="Also give the image this local name. With Apptainer, it is a .sif file.")
+@local_tag_option
 @engine_option
 @trust_options
 @access_options

@@ -9,7 +9,14 @@ from envforge.cli import output
 from envforge.cli.engine import engine_option
 from envforge.cli.options import json_option, option
 from envforge.cli.progress import TerminalProgress
-from envforge.cli.registry import access_options, evidence_json, need_options, show_evidence, trust_options
+from envforge.cli.registry import (
+    access_options,
+    evidence_json,
+    local_tag_option,
+    need_options,
+    show_evidence,
+    trust_options,
+)
 from envforge.errors import InputError
 from envforge.registry import Access, Need, Trust, pull
 from envforge.request.hardware import local_gpus
@@ -18,7 +25,7 @@ from envforge.request.hardware import local_gpus
 @click.command("pull")
 @option("--from", "source", required=True, metavar="REPO", help="Pull from this repository, or pull this one image.")
 @need_options
-@option("--tag", metavar="NAME:TAG", help="Also give the image this local name. With Apptainer, it is a .sif file.")
+@local_tag_option
 @engine_option
 @trust_options
 @access_options

@@ -65,6 +65,10 @@ class Cause(Value):
     """False when the fault is in the job's own code, data or settings."""
     pinning: bool = False
     """Whether an image that envforge builds is free of it."""
+    importers: tuple[str, ...] = ()
+    """If set, an error that another installed package raised is that package's mismatch, and not this cause."""
+    advises_versions: bool = True
+    """False where a failed import says nothing of the installed versions."""
     check: str = ""
     """The step that tells it from other causes of the same message."""
     source: str = ""

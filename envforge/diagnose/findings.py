@@ -94,9 +94,8 @@ def _scanner() -> Scanner:
 
 
 def _by_importer(clue: Clue) -> Clue:
-    """Other packages miss the same names in torch that DeepSpeed does."""
-    drift = clue.cause.name == "deepspeed-torch-api-drift" and clue.sign.weight == "error"
-    if drift and importer_of(clue.sighting) not in ("", "deepspeed", "torch"):
+    importers = clue.cause.importers
+    if importers and clue.sign.weight == "error" and importer_of(clue.sighting) not in ("", *importers):
         return clue._replace(cause=load_causes()["package-version-mismatch"])
     return clue
 
@@ -106,7 +105,7 @@ def _suspects(clues: list[Clue], machines: Machines, catalog: Catalog) -> list[_
     for cause, sign, sighting in clues:
         # Only a cause's best message raises doubt: one that names it outright settles the matter.
         rivals = [] if cause.name in suspects else [load_causes()[name] for name in sign.also]
-        versions = "" if cause.name == "module-shadowed" else import_advice(sighting, catalog)
+        versions = import_advice(sighting, catalog) if cause.advises_versions else ""
         fix = f"{versions} {sign.fix or cause.fix}".lstrip()
         suspect = suspects.setdefault(cause.name, _Suspect(cause, fix, requires=sign.requires, ambiguous=bool(rivals)))
         suspect.sightings.append(sighting)

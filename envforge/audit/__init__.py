@@ -25,7 +25,7 @@ from envforge.support.progress import Progress
 __all__ = ["SEVERITIES", "Audit", "Database", "Finding", "audit"]
 
 # The feed of grype's database that each kind of package is matched against.
-_FEEDS = {"pypi": "github", "conda": "nvd", "generic": "nvd"}
+_FEEDS = {"pypi": "github", "conda": "nvd"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def audit(
     inputs: Inputs | None = None,
     progress: Progress | None = None,
 ) -> Audit:
-    """With `inputs`, those of the lock, each fix is tried against the indexes."""
+    """With `inputs`, those of the lock, each fix is tried against the indexes. That can run its packages' code."""
     sbom, progress = sbom_of(contents), progress or Progress()
     packages = packages_in(sbom)
     result = scan(sbom, next(filter(None, map(_release_of, packages)), None), database or Database(), progress)
@@ -132,9 +132,11 @@ def _gaps(contents: Contents, packages: Sequence[PackageURL], result: Scan) -> I
         yield "unchecked-system", f"the system's packages, as the database has nothing on {_release_of(system[0])}"
     elif result.past_end_of_life:
         yield "unchecked-system", "recent faults of the system's packages, as its release is past its end of life"
-    for kind in ("pypi", "conda"):
-        if _FEEDS[kind] not in result.feeds and any(package.type == kind for package in packages):
-            yield f"unchecked-{kind}", f"the {kind} packages, as the database has no advisories of {_FEEDS[kind]}"
+    if archives := [package.name for package in packages if package.type == "generic"]:
+        yield "unchecked-archive", f"the libraries from {some(archives)}, of which the SBOM has no list"
+    for kind, feed in _FEEDS.items():
+        if feed not in result.feeds and any(package.type == kind for package in packages):
+            yield f"unchecked-{kind}", f"the {kind} packages, as the database has no advisories of {feed}"
 
 
 def _limits(contents: Contents, packages: Sequence[PackageURL]) -> Iterator[str]:

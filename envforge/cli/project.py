@@ -131,12 +131,14 @@ class Project:
         return f"{self.lock_file} is stale: the request {what}"
 
 
-def inputs_of(locked: Lock, indexes: Indexes) -> Inputs:
+def inputs_of(locked: Lock, indexes: Indexes, *, offline: bool = False) -> Inputs:
     """What a lock was made from. Its files add line numbers, indexes and logins, if they are here and unchanged."""
-    with contextlib.suppress(EnvforgeError):
-        if locked.is_for(inputs := read_inputs(locked.request, indexes, is_locked=locked.is_for)):
-            return inputs
-        output.note("The dependency files here are not those that were locked. This is about the lock as it is.")
+    # Reading a project can mean fetching its build back end.
+    if not (offline and locked.declared.code):
+        with contextlib.suppress(EnvforgeError):
+            if locked.is_for(inputs := read_inputs(locked.request, indexes, is_locked=locked.is_for)):
+                return inputs
+        output.note("The dependency files that were locked are not here, or differ. This is about the lock as it is.")
     locked = locked.without_tokens()
     return Inputs(locked.request, locked.declared, indexes=indexes)
 

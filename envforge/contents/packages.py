@@ -124,7 +124,7 @@ def _from_other_files(old: Lock, new: Lock) -> Iterator[str]:
 
     def files(lock: Lock) -> dict[str, object]:
         conda = {CONDA + package.name: package.sha256 for package in lock.conda}
-        archives = {archive.name: archive.sha256 for archive in lock.archive}
+        archives = {archive.name: (archive.sha256, archive.url) for archive in lock.archive}
         return {**conda, **archives, **{package.name: package.sha256 or package.url for package in lock.pypi}}
 
     before = files(old)

@@ -7,6 +7,8 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from envforge.support.text import redact
+
 _LINE = re.compile(r"#(?P<number>\d+) (?P<text>.*)")
 _TITLE = re.compile(r"\[(?P<stage>[\w/ -]+?) +\d+/\d+\] (?P<instruction>.*)")
 _BUILDAH_STEP = re.compile(r"(\[\d+/\d+\] )?STEP (?P<place>\d+/\d+): (?P<instruction>.*)")
@@ -110,6 +112,6 @@ def _title(text: str) -> str | None:
 def short_command(command: str) -> str:
     if copied := re.search(r"\bcp -\w+ /tmp/(\w+)/\. ", command):
         return f"copy {copied[1]}"
-    words = [word for word in command.split() if not re.match(r"--(mount|from)|\w+=|\\$", word)]
+    words = [word for word in redact(command).split() if not re.match(r"--(mount|from)|\w+=|\\$", word)]
     names = (word.rstrip("/").rpartition("/")[2] or word for word in words)
     return re.split(" --| -qq", " ".join(name for name in names if name not in _WRAPPERS))[0].strip("' ")

@@ -227,6 +227,8 @@ class Lock(Resolution):
             lock = cls.model_validate(document)
         except ValidationError as error:
             location, cause = first_problem(error)
+            if error.errors()[0]["type"] == "extra_forbidden":
+                repair = "If a newer envforge wrote it, upgrade. Otherwise restore it from version control."
             raise InputError(
                 f"{origin}:{line_of(location, text)}: {'.'.join(map(str, location))}: {cause}", fix=repair
             ) from error

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from envforge.errors import NoStackError
+from envforge.errors import ExternalError, NoStackError
 from envforge.inputs import Inputs
 from envforge.lock import Lock, lock
 from envforge.request.limits import STACK_PARTS, name_of
@@ -30,12 +30,16 @@ class Trial:
 
 
 def try_upgrade(locked: Lock, inputs: Inputs, name: str, limit: str, progress: Progress) -> Trial:
-    """`name` is one of `Lock.pins`."""
+    """`name` is one of `Lock.pins`. It is an error if the lock cannot be made with any release of it."""
     progress.working(f"try {name}{limit}")
     try:
         new = lock(_without_limits(inputs, name), previous=locked, upgrade=[f"{name}{limit}"])
     except NoStackError as error:
-        return Trial(None, textwrap.shorten(str(error), _CONFLICT_CHARACTERS, placeholder=" ..."))
+        try:
+            lock(inputs, previous=locked, upgrade=[name])
+        except NoStackError as anyway:
+            raise ExternalError(f"the lock itself cannot be made from here: {_in_short(anyway)}") from anyway
+        return Trial(None, _in_short(error))
     version = new.versions.get(name)
     own = own_limits(inputs, name)
     return Trial(new, in_the_way=tuple(line for line, wish in own.items() if version and not satisfies(version, wish)))
@@ -50,6 +54,10 @@ def own_limits(inputs: Inputs, name: str) -> dict[str, str]:
     if name in STACK_PARTS and (wish := getattr(inputs.request, name)):
         limits[f"--{name} {wish}"] = wish
     return limits
+
+
+def _in_short(error: NoStackError) -> str:
+    return textwrap.shorten(str(error), _CONFLICT_CHARACTERS, placeholder=" ...")
 
 
 def _without_limits(inputs: Inputs, name: str) -> Inputs:

@@ -21,8 +21,12 @@ CONFIG_FILE = "envforge.toml"
 
 
 def find_config(folder: Path) -> Path | None:
+    """The file that holds the request."""
     if (own := folder / CONFIG_FILE).exists():
-        return own
+        keys = _read(own).model_fields_set
+        # Adding only a profile or an ignore list must not drop a request that is kept elsewhere.
+        if not keys or keys & Request.model_fields.keys():
+            return own
     shared = folder / "pyproject.toml"
     return shared if shared.is_file() and read_config(shared) != Request() else None
 

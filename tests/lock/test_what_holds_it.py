@@ -7,6 +7,7 @@ import pytest
 from support import DATA, serving
 
 from envforge.api import InputError, Lock
+from envforge.inputs import Code, Declared
 
 
 @pytest.fixture
@@ -126,3 +127,23 @@ def test_why_of_an_old_lock_says_what_it_cannot_know(envforge, locked):
     assert "did not record it" in envforge("why", "sympy", "--offline").stdout
     assert "you ask for six==1.16.0" in envforge("why", "six", "--offline").stdout
     assert "Did you mean sympy" in envforge("why", "simpy", "--offline", code=2).stderr
+
+
+def test_why_offline_runs_no_build_back_end(envforge, saved_lock, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]\n'
+    )
+    (tmp_path / "setup.py").touch()
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    changes = {
+        "request": saved_lock.request.replace(project="."),
+        "declared": Declared(code=Code(folder=".", name="a")),
+    }
+    (tmp_path / "envforge.lock").write_text(saved_lock.model_copy(update=changes).dumps())
+    envforge("why", "six", "--offline")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_lock_with_an_unknown_key_may_be_of_a_newer_envforge(envforge, locked):
+    locked.write_text(locked.read_text() + "from_the_future = 1\n")
+    assert "If a newer envforge wrote it, upgrade" in envforge("lock", code=2).stderr

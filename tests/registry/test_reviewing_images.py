@@ -30,6 +30,12 @@ def test_two_local_images_differ_by_what_is_really_in_them(envforge, pair):
     assert envforge("diff", DATA / "schema1.lock", pair[0], "--json").json["same"]
 
 
+def test_a_layers_title_holds_no_login(envforge, pair, build_dockerfile, tmp_path):
+    new = build_dockerfile(f"FROM {pair[0]}\nRUN echo https://me:s3cret@index.example/ >/index\n", tmp_path)
+    (layer,) = envforge("diff", pair[0], new, "--json").json["pull"]["layers"]
+    assert ("index.example" in layer["title"], "s3cret" in layer["title"]) == (True, False)
+
+
 def test_published_images_are_compared_without_a_pull(envforge, copy_of, repo):
     old, new = copy_of("old"), copy_of("new")
     attach_fixture(old, "a100", "a100")
@@ -60,3 +66,13 @@ def test_a_system_package_is_found_by_its_source_and_its_release(envforge, pair,
             "audit", small_image(more=unknown), "--database", database, "--fail-on=critical", "--json", code=1
         )
         assert [gap["id"] for gap in ran.json["gaps"]] == ["unchecked-system"]
+
+
+def test_the_lock_of_an_image_from_elsewhere_is_solved_only_when_asked(envforge, small_image, tmp_path):
+    database = make_database(tmp_path, [Advisory("GHSA-six", "python", "six", "high", "1.17.0")])
+    image = small_image(more={"/opt/site-packages/six-1.16.0.dist-info/METADATA": ""})
+    untried, tried = (
+        envforge("audit", image, "--database", database, "--json", *more) for more in ([], ["--try-fixes"])
+    )
+    assert [ran.json["findings"][0]["fit"]["status"] for ran in (untried, tried)] == ["not checked", "fits"]
+    assert "pass --try-fixes" in untried.stderr

@@ -11,6 +11,8 @@ import pytest
 from advisories import Advisory, imported, make_database
 from support import DATA, serving
 
+from envforge.catalog.features import load_features
+
 ADVISORIES = [
     Advisory("GHSA-six", "python", "six", "high", "1.17.0", aliases=("CVE-2000-1",)),
     Advisory("GHSA-old", "python", "six", "critical", "1.10.0"),
@@ -70,6 +72,21 @@ def test_findings_come_by_severity_and_fail_only_a_gate_that_they_reach(audit, f
 def test_the_ignore_list(audit, tmp_path, entry, code, said):
     (tmp_path / "envforge.toml").write_text(f'[[audit.ignore]]\nreason = "we never call it"\n{entry}\n')
     assert said in audit("--fail-on=high", code=code).stdout
+
+
+@pytest.mark.parametrize("pyproject", ["", '[tool.envforge]\ngpu = "a100"\nwith = "six==1.16.0"\n'])
+def test_a_new_file_for_the_ignore_list_leaves_the_request_and_is_kept(envforge, audit, tmp_path, pyproject):
+    (tmp_path / "pyproject.toml").write_text(pyproject)
+    (tmp_path / "envforge.toml").write_text('[[audit.ignore]]\nid = "GHSA-six"\nreason = "we never call it"\n')
+    envforge("lock", "--locked", *(["--gpu=a100"] if pyproject else []))
+    assert "envforge.toml already holds a config" in envforge("init", "--gpu=a100", code=2).stderr
+
+
+def test_what_an_installer_adds_is_not_called_checked(audit, saved_lock, tmp_path):
+    before = audit("--fail-on=critical", "--json").json
+    saved_lock.model_copy(update={"archive": (load_features()["efa"].archive,)}).write(tmp_path / "envforge.lock")
+    after = audit("--fail-on=critical", "--json", code=1).json
+    assert (after["checked"], [gap["id"] for gap in after["gaps"]]) == (before["checked"], ["unchecked-archive"])
 
 
 def test_a_gate_can_leave_out_what_has_no_fix(audit, tmp_path):
@@ -135,3 +152,11 @@ def test_a_fix_is_tried_against_the_index(envforge, tmp_path):
     }
     assert nccl["fit"]["status"] == python["fit"]["status"] == "does not fit"
     assert (tmp_path / "envforge.lock").read_text() == (DATA / "schema1.lock").read_text()
+
+
+@pytest.mark.online
+def test_a_fix_is_not_blamed_for_a_package_that_the_index_lacks(envforge, saved_lock, database, tmp_path):
+    request = saved_lock.request.replace(requirements=[*saved_lock.request.requirements, "only-in-our-own-index"])
+    saved_lock.model_copy(update={"request": request}).write(tmp_path / "envforge.lock")
+    fit = envforge("audit", "--database", database, "--json").json["findings"][0]["fit"]
+    assert (fit["status"], "only-in-our-own-index" in fit["detail"]) == ("not checked", True)

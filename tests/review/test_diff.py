@@ -7,6 +7,7 @@ import pytest
 from support import DATA, ENVFORGE
 
 from envforge.api import Contents, Lock, compare
+from envforge.catalog.features import load_features
 from envforge.lock.model import PythonPackage
 
 
@@ -47,6 +48,13 @@ def test_each_change_names_the_requirement_that_moved_and_not_one_that_stayed(sa
         ("shared", "downgrade", "moves>=3"),
         ("middle", "added", "moves>=3"),
     ]
+
+
+def test_another_address_of_an_installer_is_a_change(saved_lock):
+    makers = load_features()["efa"].archive
+    own = makers.model_copy(update={"url": "https://mirror.example/efa.tar.gz"})
+    old, new = (saved_lock.model_copy(update={"archive": (archive,)}) for archive in (own, makers))
+    assert [(one.name, one.kind) for one in between(old, new).packages] == [(makers.name, "other files")]
 
 
 def test_a_constraint_is_the_cause_of_what_it_forces(saved_lock):

@@ -21,6 +21,7 @@ from envforge.lock import LOCK_FILE
 from envforge.probe.protocol.words import some
 from envforge.registry import Access
 from envforge.request.config import read_ignored
+from envforge.validate.store import last_built
 from envforge.values.indexes import Indexes
 
 _NO_FIX = {"not-fixed": "none yet", "wont-fix": "none planned"}
@@ -49,6 +50,7 @@ _STYLES = {"critical": "bold red", "high": "red", "medium": "yellow"}
     help="Refuse a database that is older than this.",
 )
 @option("--config", type=EXISTING_FILE, help="Read the ignore list from this file.", unset="envforge.toml")
+@option("--try-fixes", is_flag=True, help="Try the fixes of an image built elsewhere. That can run its packages' code.")
 @offline_option
 @index_options
 @plain_http_option
@@ -61,6 +63,7 @@ def command(
     database: Path | None,
     max_age: int,
     config: Path | None,
+    try_fixes: bool,
     offline: bool,
     indexes: Indexes,
     plain_http: bool,
@@ -73,20 +76,26 @@ def command(
     """
     if not fail_on:
         refuse("goes with --fail-on", "only_fixable")
+    if offline:
+        refuse("needs the indexes, which --offline does not ask", "try_fixes")
     ignore = read_ignored(config)
     require_grype()
     with TerminalProgress() as progress:
         contents = read_contents(
             subject, access=Access(indexes.ca_bundle, plain_http), engine=engine, progress=progress
         )
+        # A trial lock can run the build scripts of whatever the lock names.
+        is_trusted = try_fixes or contents.kind == "lock" or bool(last_built(contents.id))
         result = audit(
             contents,
             database=Database(database, max_age, indexes.ca_bundle, offline),
             ignore=ignore,
-            inputs=inputs_of(contents.lock, indexes) if contents.lock and not offline else None,
+            inputs=inputs_of(contents.lock, indexes) if contents.lock and is_trusted and not offline else None,
             progress=progress,
         )
     _show(result)
+    if contents.lock and not (is_trusted or offline) and any(finding.fit for finding in result.findings):
+        output.note("It was not built here, so no fix was tried. If you trust its packages, pass --try-fixes.")
     failures = result.failures(fail_on, only_fixable=only_fixable) if fail_on else []
     if failures:
         unchecked = ", or could not be checked" if any(not gap.ignored for gap in result.gaps) else ""

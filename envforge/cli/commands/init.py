@@ -53,7 +53,8 @@ def _write_config(
     folder: Path, gpu: tuple[str, ...], driver: str | None, force: bool, indexes: Indexes
 ) -> tuple[str, Path]:
     """Its path, and the folder of the project that it names."""
-    if not force and (existing := find_config(folder)):
+    path = folder / CONFIG_FILE
+    if not force and (existing := path if path.exists() else find_config(folder)):
         raise InputError(
             f"{existing} already holds a config",
             fix="Pass --force to start again, or --dockerignore to write only that file.",
@@ -64,7 +65,6 @@ def _write_config(
             gpu, driver = tuple(cards), driver or local_driver
     request, catalog = with_flags(Request(), {"gpu": gpu, "driver": driver}), load_catalog()
     families = sorted({find_gpu(name, catalog).family for name in request.gpu})
-    path = folder / CONFIG_FILE
     starter = Starter.of(folder)
     as_of = _propose_day(starter, indexes)
     write_atomically(path, starter.config(families, request.driver, as_of))

@@ -26,7 +26,8 @@ def command(package: str, lock_file: Path, offline: bool, indexes: Indexes, as_j
     """Show what brought a package into the lock, and what holds its version."""
     locked = Lock.read(lock_file)
     with TerminalProgress() as progress:
-        answer = why(locked.without_tokens(), inputs_of(locked, indexes), package, progress, offline=offline)
+        inputs = inputs_of(locked, indexes, offline=offline)
+        answer = why(locked.without_tokens(), inputs, package, progress, offline=offline)
     output.say(f"{answer.name} {answer.version}\n\nBrought by:")
     for chain in answer.chains[:_CHAINS_SHOWN]:
         output.say(f"  {chain.origin}: {' -> '.join(chain.packages)}")

@@ -47,4 +47,4 @@ lint-imports --no-logo
 # Under PYTHONDONTWRITEBYTECODE, each of the tests' commands would compile the package again.
 python -m compileall -q envforge
 # Most tests wait on a subprocess or a download. A file's tests share images, and so a worker.
-pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+pytest --numprocesses 3 --dist loadfile "$@"

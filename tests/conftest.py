@@ -26,6 +26,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if ONLINE_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.online)
+        if item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.e2e)
 
 
 @pytest.fixture(scope="session")

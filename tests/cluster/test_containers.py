@@ -14,7 +14,7 @@ from outcomes import show, verdict
 from support import REPO, docker_cli, failures_of, run_envforge
 from uv import find_uv_bin
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 
 class Nodes:

@@ -11,7 +11,7 @@ from support import checks_of, docker_cli, run_envforge, serving
 
 from envforge.lock import Lock
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 IMAGE = "envforge-test:efa"
 # Like AWS's, it needs libfabric and hwloc, and opens CUDA's runtime by its bare name.
 PLUGIN = b"""int ncclNetPlugin_v12, fi_version(void), hwloc_get_api_version(void);

@@ -10,7 +10,7 @@ import yaml
 from outcomes import AWKWARD, ranks_in
 from support import REPO, checks_of, docker_cli, run_envforge
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 IMAGE = "envforge-test:features"
 
 

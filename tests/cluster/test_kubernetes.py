@@ -12,7 +12,7 @@ from lab import eventually
 from outcomes import AWKWARD, ranks_in, show, verdict
 from support import run_envforge
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 WHERE = ("--on=kubernetes", f"--namespace={NAMESPACE}", "--toleration=gpus=yes:NoSchedule", "--claim=opt:/opt:ro")
 ON = (*WHERE, "--nodes=2", "--gpus-per-node=1")
 WAITING = ("--only=user", "--check=sleep 6000")

@@ -13,7 +13,7 @@ from outcomes import AWKWARD, ranks_in, show, verdict
 from support import run_envforge
 from uv import find_uv_bin
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 ON = ("--on=slurm", "--nodes=2", "--gpus-per-node=1")
 
 

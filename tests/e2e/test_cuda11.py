@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import checks_of, failures_of, run_envforge
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 HERE = Path(__file__).parent
 TAG = "envforge-test:cuda11"
 

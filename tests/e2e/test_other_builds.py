@@ -14,7 +14,7 @@ from support import checks_of, docker_cli, engine_with_store, run_envforge, serv
 
 from envforge import api
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 INDEXES = api.Indexes(ca_bundle=Path(os.environ["SSL_CERT_FILE"]) if "SSL_CERT_FILE" in os.environ else None)
 
 

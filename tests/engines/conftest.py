@@ -6,7 +6,7 @@ import pytest
 from engine_support import install_for_everyone, open_folder, user_of
 from registry_support import running_registry
 
-AS_ROOT = [pytest.param(name, marks=[pytest.mark.e2e, pytest.mark.long]) for name in ("podman", "apptainer")]
+LONG = [pytest.param(name, marks=pytest.mark.long) for name in ("ordinary podman", "podman", "apptainer")]
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +41,7 @@ def users(request, python_image):
         yield user
 
 
-@pytest.fixture(params=["ordinary docker", "ordinary podman", "ordinary apptainer", *AS_ROOT])
+@pytest.fixture(params=["ordinary docker", "ordinary apptainer", *LONG])
 def anyone(request, users):
     return users(request.param)
 

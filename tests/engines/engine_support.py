@@ -120,6 +120,8 @@ def install_for_everyone(prefix):
     subprocess.run([sys.executable, REPO / "scripts/conda_install.py", prefix, "python=3.12", "apptainer"], check=True)
     uv = Path(sys.executable).with_name("uv")
     subprocess.run([uv, "pip", "install", "-q", "--system-certs", "--python", prefix / "bin/python", REPO], check=True)
+    # That user cannot write bytecode there, and would compile every module at each command.
+    subprocess.run([prefix / "bin/python", "-m", "compileall", "-q", "-j0", prefix / "lib/python3.12"], check=True)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ FROM ${BASE} AS packed
 RUN apt-get update && apt-get install -y --no-install-recommends python3
 RUN programs="/bin/sh /bin/cat /bin/sleep /usr/bin/id /usr/bin/find /usr/bin/python3" && mkdir /small && \
     libraries=$(ldd $programs /usr/lib/python3*/lib-dynload/*.so | grep -o ' /[^ ]*\.so[^ ]*\|/lib64/[^ ]*' | sort -u) && \
-    tar --create --dereference --exclude=__pycache__ $programs $libraries /usr/lib/python3.* /etc/passwd /etc/group \
+    tar --create --dereference $programs $libraries /usr/lib/python3.* /etc/passwd /etc/group \
         | tar --extract --directory /small && \
     mkdir -p /small/workspace/project /small/usr/lib/python3/dist-packages && mkdir -m 1777 /small/tmp && \
     echo /workspace/project >/small/usr/lib/python3/dist-packages/project.pth && \

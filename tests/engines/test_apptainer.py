@@ -36,6 +36,7 @@ def test_the_pure_command_takes_slurms_cards_from_where_it_runs(user):
     assert user.does(*argv, env={"CUDA_VISIBLE_DEVICES": "2,3"}).stdout == "2,3\n"
 
 
+@pytest.mark.long
 def test_a_sandbox_folder_runs_and_has_no_id(user):
     sandbox = user.new_folder() / "unpacked"
     user.does("apptainer", "build", "--sandbox", sandbox, user.image)
@@ -44,6 +45,7 @@ def test_a_sandbox_folder_runs_and_has_no_id(user):
     assert "has not been validated" in user.envforge("run", sandbox, "--", "id").stderr
 
 
+@pytest.mark.long
 def test_an_image_in_docker_is_converted(users, python_image):
     ran = users("apptainer").envforge("run", f"docker-daemon:{python_image}", "--", "python3", "demo.py")
     assert ran.stdout == "built in\n"

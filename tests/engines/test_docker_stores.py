@@ -97,6 +97,7 @@ def test_a_cold_build_has_the_same_digest_and_the_last_one_built_is_the_newest(u
     assert pull(repo, CPU_WILL_DO).image.digest == first
 
 
+@pytest.mark.long
 def test_layers_are_zstd_only_when_asked_and_an_old_engine_is_told(use, build, repo, envforge):
     def types(image):
         return {layer.media_type for layer in locate(publish(image, repo).image.name)[1].stored.manifest.layers}

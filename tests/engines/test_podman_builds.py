@@ -43,6 +43,7 @@ def build(user, tmp_path, monkeypatch):
     return build
 
 
+@pytest.mark.long
 def test_a_step_is_reused_only_while_what_it_mounts_is_the_same(user, build):
     for mounted, copied, cached in [("a", "1", False), ("b", "1", False), ("b", "2", False), ("b", "1", True)]:
         image, outcomes = build(mounted=mounted, copied=copied)
@@ -50,6 +51,7 @@ def test_a_step_is_reused_only_while_what_it_mounts_is_the_same(user, build):
         assert (outcomes == ["cached"] * 3) == cached
 
 
+@pytest.mark.long
 def test_the_compile_cache_outlives_no_cache_unless_it_is_told_too(user, build, tmp_path):
     count = "from compiling import *; print(1, end='', file=(kept := cache_entry('a')).open('a'), flush=True); "
     count += "Path('/count').write_text(kept.read_text())"

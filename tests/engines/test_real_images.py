@@ -7,7 +7,7 @@ from support import checks_of, failures_of
 from envforge.api import Progress
 from envforge.engine import Docker
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 TRAIN = """
 import torch

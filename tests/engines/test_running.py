@@ -191,7 +191,7 @@ def test_an_interrupted_validation_leaves_nothing(anyone):
     "name",
     [
         "ordinary docker",
-        *(pytest.param(name, marks=[pytest.mark.e2e, pytest.mark.long]) for name in ("podman", "ordinary podman")),
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("podman", "ordinary podman")),
     ],
 )
 def test_the_shm_size_is_the_last_that_passed(users, name):

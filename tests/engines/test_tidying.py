@@ -21,7 +21,7 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture(params=["containerd", pytest.param("classic", marks=[pytest.mark.e2e, pytest.mark.long])])
+@pytest.fixture(params=["containerd", pytest.param("classic", marks=pytest.mark.long)])
 def build(request, base_image, monkeypatch, tmp_path):
     def run(tag, text, parent=base_image):
         command = ["buildx", "build", "--network=none", "--provenance=false", "--file=-", "--tag=new", context]
@@ -80,6 +80,7 @@ def test_every_step_of_the_dockerfiles_is_known_as_envforges(saved_lock):
     assert [step for step in steps if not is_own_step(step)] == []
 
 
+@pytest.mark.long
 def test_podman_keeps_the_containers_of_a_named_image(users):
     user = users("ordinary podman")
     text = f"FROM {user.image}\nRUN python3 -c \"open('/file', 'w').write('x' * 5000000)\"\n{LABELS}\n"

@@ -9,7 +9,7 @@ import pytest
 from engine_support import NOBODY, open_folder
 from support import REPO, checks_of, docker_cli, names_in
 
-pytestmark = [pytest.mark.e2e, pytest.mark.long]
+pytestmark = pytest.mark.long
 INVENTORY = """
 import json, pathlib, sys
 from importlib import metadata

@@ -34,6 +34,7 @@ def test_cuda_13_0_gets_a_cuobjdump_although_its_toolkit_has_none():
     assert lock(Request(gpu="a100", torch="2.14", cuda="13.0")).versions["nvidia-cuda-cuobjdump"].startswith("13.")
 
 
+@pytest.mark.long
 def test_conda_forge_has_a_toolchain_for_every_cuda(catalog):
     for cuda in sorted({build.cuda for build in catalog.torch}):
         stack = resolve(Request(gpu="a100", cuda=cuda)).stack

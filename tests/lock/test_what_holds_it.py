@@ -56,7 +56,6 @@ def test_an_old_locks_reason_is_not_repeated_once_it_is_false(envforge, saved_lo
     assert (tmp_path / "envforge.lock").read_text() == text
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_the_advice_releases_all_that_hold_each_other(envforge, locked):
     reasons = envforge("lock", "-P", "deepspeed==0.18.0", "--json").json["reasons"]

@@ -115,6 +115,7 @@ def test_everything_that_a_project_can_add(build, write, private, tmp_path, monk
     assert layers_of(second)[:-2] == layers_of(image)[:-2]
 
 
+@pytest.mark.long
 def test_packages_behind_signed_urls_are_installed_and_the_token_is_nowhere(
     build, write, signed, monkeypatch, tmp_path_factory
 ):

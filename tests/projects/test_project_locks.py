@@ -78,6 +78,7 @@ def test_hashes_choose_the_file_and_a_wrong_one_is_refused(envforge, write, lock
     assert "r.txt:1" in envforge("lock", code=4).stderr
 
 
+@pytest.mark.long
 def test_a_wheels_url_is_checked_against_its_hashes_and_platform(envforge, write, lock_file, private):
     wheel, foreign = make_wheel(private.folder, "own"), make_wheel(private.folder, "own", tag="py3-none-win_amd64")
     line = f"{private.with_variable}/{wheel.name} --hash=sha256:{'0' * 64}"
@@ -98,6 +99,7 @@ def test_a_lock_means_the_same_from_any_folder(envforge, write, lock_file, tmp_p
     assert (tmp_path / "out/project/requirements.txt").exists() and (tmp_path / "out/wheels/user" / wheel.name).exists()
 
 
+@pytest.mark.long
 def test_private_packages_lock_by_hash_or_commit_with_no_login(envforge, write, lock_file, private, tmp_path):
     indexed, linked = private.publish("own_indexed"), make_wheel(private.folder, "own_linked")
     local, first = make_wheel(tmp_path / "dist", "own_local"), private.commit("own_git", 1)
@@ -132,6 +134,7 @@ def test_an_index_that_refuses_the_login_is_named_and_the_lock_is_kept(
     assert lock_file.read_text() == (DATA / "schema1.lock").read_text()
 
 
+@pytest.mark.long
 def test_conda_extras_leave_the_toolchain_alone_and_replace_no_wheel(saved_lock):
     locked = lock(saved_lock.request.replace(conda="jq>=1.7"), previous=saved_lock)
     assert "jq" in {package.name for package in locked.conda if package.group == "user"}

@@ -90,7 +90,6 @@ def test_the_nearest_torch_with_a_wheel_is_named_and_its_flags_get_it(envforge, 
     assert package(Lock.read(tmp_path / "envforge.lock")).sha256 == (sha256(nearest),)
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_site_that_cannot_be_asked_is_not_said_to_have_no_wheel(locking, github):
     request = FLASH.replace(requirements=["flash-attn==2.8.3", "causal-conv1d"])
@@ -111,7 +110,6 @@ def test_a_site_that_cannot_be_asked_is_not_said_to_have_no_wheel(locking, githu
         assert not select.select([silent], [], [], 0)[0]
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_relock_asks_nothing_and_moves_nothing_until_an_upgrade(locking, github):
     compiled = locking()
@@ -132,7 +130,6 @@ def test_a_relock_asks_nothing_and_moves_nothing_until_an_upgrade(locking, githu
     assert package(locking(previous=taken, upgrade=["flash-attn"])).sha256 == (second,)
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_the_users_hashes_decide(locking, github, write):
     (source,) = package(locking()).sha256
@@ -145,7 +142,6 @@ def test_the_users_hashes_decide(locking, github, write):
         assert taken == wheel or "--hash" in warning(locked)
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_the_users_own_source_is_never_replaced(locking, github, private):
     github.publish(version="1.0")
@@ -166,7 +162,6 @@ def test_the_users_own_source_is_never_replaced(locking, github, private):
     assert package(locking(indexes=lacking)).wheel
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_recipe_names_its_own_site_or_turns_the_wheel_off(locking, github):
     wheel = github.publish()
@@ -199,7 +194,6 @@ def test_a_bad_pattern_is_refused_by_its_line(envforge, write, value):
     assert "envforge.toml:3" in said and PASSWORD not in said
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_mamba_gets_the_requirements_of_its_own_release(locking):
     def locked(version):

@@ -66,7 +66,6 @@ def test_a_transitive_pin_that_the_driver_cannot_run_names_the_line(write):
         lock(Request(gpu="a100", driver="550", requirement_file="r.txt"))
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_transitive_range_moves_the_stack_and_not_the_package(private):
     private.publish("trainer", "1.0", ["torch"])

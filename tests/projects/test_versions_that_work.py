@@ -53,7 +53,6 @@ def test_python_is_the_one_that_has_wheels_for_the_pins(locked):
     assert "numpy 1.24.4 (r.txt:3)" in own.reasons["python"]
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_so_it_is_for_a_requirement_of_a_requirement_and_a_bad_release_is_avoided(locked):
     own = locked("transformers>=4.29,<4.31")
@@ -70,14 +69,12 @@ def test_a_conflict_is_not_blamed_on_what_only_the_default_python_minds(locked):
     assert locked(lines).stack.python == "3.11"
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_where_no_python_works_the_error_is_not_that_ours_has_no_wheel(locked):
     with pytest.raises(NoStackError, match=r"(?s)Python 3\.(8|9|10)\).*tokenizers==0.15.2"):
         locked("torch==2.3.1 transformers==4.44.2 tokenizers==0.15.2 dm-launchpad==0.5.2;os_name=='posix'")
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_conflict_on_one_python_alone_moves_python(private):
     private.publish("picky", requires=['six<1; python_version >= "3.11"', "six>=1.16"])
@@ -109,7 +106,6 @@ def test_an_old_source_package_gets_the_setuptools_that_it_needs(locked):
     assert "tiktoken" in own.versions and "setuptools<82" in whisper.build.tools
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_the_advice_for_a_setup_py_that_needs_torch_has_its_real_requirements(locked, saved_lock):
     with pytest.raises(ExternalError, match=r"(?s)sampler \(r.txt:1\).*No module named 'torch'") as raised:
@@ -120,7 +116,6 @@ def test_the_advice_for_a_setup_py_that_needs_torch_has_its_real_requirements(lo
     }
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_source_package_with_kernels_is_compiled_against_the_images_torch(locked, saved_lock):
     own = locked("mmcv-full==1.6.2 docopt==0.6.2", saved_lock)
@@ -128,7 +123,6 @@ def test_a_source_package_with_kernels_is_compiled_against_the_images_torch(lock
     assert warning(own, "mmcv-full 1.6.2 will be compiled against torch")
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_source_package_that_fails_is_offered_releases_with_wheels(locked, saved_lock):
     with pytest.raises(ExternalError, match=r"av \(r.txt:1\)") as raised:
@@ -136,7 +130,6 @@ def test_a_source_package_that_fails_is_offered_releases_with_wheels(locked, sav
     assert "av==12.0.0 for a wheel" in raised.value.fix
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_free_package_whose_source_of_the_day_fails_takes_the_next_wheel(locked):
     own = locked("av", as_of="2023-05-23")
@@ -157,7 +150,6 @@ def test_releases_that_are_not_on_the_index_are_all_named_with_their_neighbours(
     assert said.count("error:") == 1 and "the-image" not in said and "torch" not in said
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_patch_of_python_is_locked_or_said_to_be_missing(saved_lock):
     exact = lock(saved_lock.request.replace(python="3.12.4"), previous=saved_lock)
@@ -180,7 +172,6 @@ def test_a_wheel_from_before_numpy_2_holds_numpy_back_unless_the_user_insists(lo
     assert "opencv-python-headless 4.8.1.78" in warning(own, "NumPy 2")
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_system_library_comes_and_goes_with_the_wheel_that_loads_it(locked, saved_lock):
     own = locked("opencv-python", saved_lock)
@@ -237,7 +228,6 @@ def test_init_proposes_the_day_from_the_pins_and_the_history(envforge, write, tm
     assert (f"as of {day}" in said) == bool(day)
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_branch_is_taken_as_it_was_on_the_day_and_a_tag_stays(write, tmp_path, saved_lock):
     for version, day in (("1", "2026-12-01"), ("2", "2026-12-20")):
@@ -280,7 +270,6 @@ def test_an_index_with_no_dates_gets_no_proposal_and_refuses_a_date(envforge, wr
     assert "gives no upload dates" in envforge("lock", "--as-of=2024-03-01", index, code=2).stderr
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_pins_and_gpus_that_are_later_than_the_date_move_only_what_they_must(locked):
     own = locked("transformers==4.46.3 einops", gpu="b200", as_of="2024-03-01")
@@ -289,7 +278,6 @@ def test_pins_and_gpus_that_are_later_than_the_date_move_only_what_they_must(loc
     assert "huggingface-hub" in warning(own, "came out after 2024-03-01")
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_private_index_with_no_dates_works_beside_a_date(private):
     private.publish("own", requires=["einops"])
@@ -313,7 +301,6 @@ def test_a_date_is_read_bare_or_refused_by_name(envforge, write):
     assert "--as-of: '03/01/2024' is not a date" in envforge("resolve", "--as-of=03/01/2024", code=2).stderr
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_another_tools_versions_are_kept_where_the_gpus_allow():
     def locked(gpu, *preferred, previous=None):

@@ -72,7 +72,7 @@ def test_skopeo_and_oras_read_it(file, originals, tmp_path):
     assert kinds == {"cyclonedx+json", "v1+toml", "v1+json"}
 
 
-@pytest.mark.parametrize("store", ["containerd", "classic"])
+@pytest.mark.parametrize("store", ["containerd", pytest.param("classic", marks=pytest.mark.long)])
 def test_an_engine_runs_what_was_loaded_and_can_save_it_again(envforge, file, originals, store, far, monkeypatch):
     image = originals["old"].image
     with engine_with_store(store) as host:

@@ -10,7 +10,6 @@ from support import docker_cli, engine_with_store
 from envforge.api import Progress
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_the_a100_image_through_publish_removal_pull_and_validate(envforge, a100_image, repo, keys, docker):
     before = docker.inspect(a100_image)
@@ -37,7 +36,6 @@ def test_the_a100_image_through_publish_removal_pull_and_validate(envforge, a100
     assert f'"pkg:pypi/deepspeed@{report["versions"]["deepspeed"]}"' in Path("sbom.cdx.json").read_text()
 
 
-@pytest.mark.e2e
 @pytest.mark.long
 def test_a_fresh_engine_takes_the_stack_and_ops_from_a_registry(envforge, a100_image, repo, docker, base_image):
     flags = ("--gpu=a100", "--no-validate", "--json")

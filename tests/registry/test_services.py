@@ -106,9 +106,8 @@ def test_a_publish_that_a_policy_stops_is_finished_once_the_image_is_let_through
     assert verify(publish(name, proxy.repo).image.name, CPU_WILL_DO)
 
 
-@pytest.mark.parametrize(
-    "service", [services.plain, pytest.param(services.referrers_api, marks=[pytest.mark.e2e, pytest.mark.long])]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("service", [services.plain, services.referrers_api])
 def test_eight_images_cost_eight_of_docker_hubs_pulls(small_image, proxy, service):
     proxy.intercept = service(proxy)
     oldest, *_ = (publish(small_image(more={"/number": str(n)}), proxy.repo).image for n in range(8))

@@ -27,9 +27,11 @@ def dockerfile(healthy, fault):
 
 
 def cases():
-    """Each under the check that finds it. The long run also tries all the quick ones, which must blame nothing else."""
+    """One fault for each check. The long run has all, and also under --quick, which must blame nothing else."""
+    first = {fault["found_by"]: name for name, fault in reversed(FAULTS.items()) if "long" not in fault}
     for name, fault in FAULTS.items():
-        yield pytest.param(name, f"--only={fault['found_by']}", marks=[pytest.mark.long] * ("long" in fault), id=name)
+        marks = [] if name in first.values() else [pytest.mark.long]
+        yield pytest.param(name, f"--only={fault['found_by']}", marks=marks, id=name)
         if "slow" not in fault:
             yield pytest.param(name, "--quick", marks=pytest.mark.long, id=f"{name}-quick")
 

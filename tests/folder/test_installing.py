@@ -107,6 +107,7 @@ def test_the_same_request_changes_nothing(env):
     assert (env / "bin").resolve() == before
 
 
+@pytest.mark.long
 def test_a_changed_request_applies_only_the_change(env, place, tmp_path, monkeypatch):
     torch = (env / SITE / "torch/__init__.py").stat()
     (env / "my-notes.txt").write_text("kept")

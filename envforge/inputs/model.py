@@ -119,7 +119,8 @@ class Inputs:
     def with_declared(self, **changes: object) -> Inputs:
         return dataclasses.replace(self, declared=self.declared.model_copy(update=changes))
 
-    def with_origin(self, requirement: str) -> str:
+    def cited(self, requirement: str) -> str:
+        """With its file and line, if it has one."""
         return f"{requirement} ({self.origins[requirement]})" if requirement in self.origins else requirement
 
     def origin_of(self, package: str) -> str | None:

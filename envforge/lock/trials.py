@@ -50,7 +50,7 @@ def own_limits(inputs: Inputs, name: str) -> dict[str, str]:
     limits = {}
     for text in (*inputs.requirements, *inputs.constraints):
         if name_of(text) == name and (wish := str(Requirement(text).specifier)):
-            limits[inputs.with_origin(text)] = wish
+            limits[inputs.cited(text)] = wish
     if name in STACK_PARTS and (wish := getattr(inputs.request, name)):
         limits[f"--{name} {wish}"] = wish
     return limits

@@ -86,7 +86,7 @@ def _locked_name(locked: Lock, spelt: str) -> str:
 
 def _origin(top: str, graph: Graph, inputs: Inputs) -> str:
     if lines := graph.asked.get(top):
-        return ", ".join(map(inputs.with_origin, lines))
+        return ", ".join(map(inputs.cited, lines))
     return "the stack" if graph.in_stack(top) else "what a wheel needs of the system"
 
 

@@ -27,7 +27,7 @@ def dockerfile(healthy, fault):
 
 
 def cases():
-    """One fault for each check. The long run has all, and also under --quick, which must blame nothing else."""
+    """At most one fault for each check. The long run has all, also under --quick, which must blame nothing else."""
     first = {fault["found_by"]: name for name, fault in reversed(FAULTS.items()) if "long" not in fault}
     for name, fault in FAULTS.items():
         marks = [] if name in first.values() else [pytest.mark.long]

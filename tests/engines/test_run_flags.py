@@ -21,7 +21,8 @@ def test_a_file_of_variables_stays_out_of_the_command_line(anyone):
     (file := anyone.new_folder() / ".env").write_bytes(text.encode())
     flags = ("--env-file", file, "-e", "WON=flag", "--", "sh", "-c", 'echo "$TOKEN,$YOURS,$WON,$DOCKER_HOST"')
     assert anyone.run(*flags, env={"YOURS": "mine"}).stdout == "s3cret $x,mine,flag,tcp://127.0.0.1:1\n"
-    file.write_text("TOKEN=s3cret\nDOCKER_PAT=s3cret\nCONTAINER_SAS_URL=s3cret\nAPPTAINER_DOCKER_PASSWORD=s3cret\n")
+    secrets = ("TOKEN", "DOCKER_PASSWORD", "DOCKER_PAT", "CONTAINER_SAS_URL", "APPTAINER_DOCKER_PASSWORD")
+    file.write_text("".join(f"{name}=s3cret\n" for name in secrets))
     shown = anyone.run("--dry-run", *flags)
     assert "s3cret" not in shown.stdout + shown.stderr
 

@@ -95,7 +95,7 @@ def command(
         )
     _show(result)
     if contents.lock and not (is_trusted or offline) and any(finding.fit for finding in result.findings):
-        output.note("It was not built here, so no fix was tried. If you trust its packages, pass --try-fixes.")
+        output.note("No fix was tried, as this image was not built here. If you trust it, pass --try-fixes.")
     failures = result.failures(fail_on, only_fixable=only_fixable) if fail_on else []
     if failures:
         unchecked = ", or could not be checked" if any(not gap.ignored for gap in result.gaps) else ""
